@@ -1,0 +1,40 @@
+"""Text that is safe to put on the wire, and wording shared by error messages."""
+
+import difflib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def whole_text(text: str) -> str:
+    """Replace each lone surrogate, which protobuf refuses, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def mapping_as_dict(value: object) -> dict[Any, Any]:
+    """A JSON encoder's `default` that takes any mapping, and nothing else."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"A {type(value).__name__} cannot be written as JSON.")
+
+
+compact_json = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), default=mapping_as_dict
+).encode
+
+
+def shorten(text: str, most: int = 80) -> str:
+    """Cut text that someone else wrote down to a size fit for a message."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The rest of a "No such thing." message: the nearest name, and all the names."""
+    names = list(known)
+    if not names:
+        return "There are none."
+    nearest = difflib.get_close_matches(shorten(wrong), names, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(names)}."

@@ -1,0 +1,303 @@
+"""The values that go into an episode and come out of it."""
+
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias, TypeVar
+
+from stepwire._text import compact_json, whole_text
+from stepwire.errors import BadRequestError, SealedError
+
+Split: TypeAlias = Literal["train", "validation", "test"]
+_T = TypeVar("_T")
+
+
+def revealed(value: _T | None, name: str) -> _T:
+    """Return a value that the server sent, and refuse to stand in for one that it withheld."""
+    if value is None:
+        raise SealedError(f"A sealed evaluation case withholds its {name}.")
+    return value
+
+
+@dataclass(slots=True, init=False, unsafe_hash=True)
+class ToolCall:
+    """A call to one of the environment's tools.
+
+    The arguments are a mapping, or JSON text just as a chat API gave it. Text is sent unchecked,
+    because broken JSON is the policy's mistake and the environment answers it.
+    """
+
+    name: str
+    arguments_json: str
+
+    def __init__(self, name: str, arguments: Mapping[str, Any] | str = "{}") -> None:
+        self.name = whole_text(name)
+        self.arguments_json = whole_text(
+            arguments if isinstance(arguments, str) else compact_json(arguments)
+        )
+
+    @property
+    def arguments(self) -> Any:
+        """The parsed arguments. Raises ValueError if the policy wrote broken JSON."""
+        return json.loads(self.arguments_json or "{}")
+
+
+Action: TypeAlias = ToolCall | str
+"""One move by the policy: a tool call, or a model's reply as written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image, an array or other bytes."""
+
+    name: str
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+# Observation and StepResult are made on every step, and a frozen class takes thrice as long.
+@dataclass(slots=True)
+class Observation:
+    """What the policy is shown. `is_error` marks the policy's own mistake."""
+
+    text: str
+    data_json: str = ""
+    is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def data(self) -> Any:
+        """The same facts for a program, parsed anew on each read. None if there are none."""
+        return json.loads(self.data_json) if self.data_json else None
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Harm, counted in events. It travels beside the reward and is never added to it."""
+
+    severe: float = 0.0
+    other: float = 0.0
+    by_kind: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Credit:
+    """What one acting step changed: `effect` has the difference in "score" and each metric."""
+
+    index: int
+    effect: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """The server's judgement of an episode. One still in play is judged as if it ended now.
+
+    `total_reward` is what a trainer optimises: every step's reward, and what the ending pays.
+    """
+
+    score: float
+    solved: bool
+    done: bool
+    steps: int
+    total_reward: float
+    cost: Cost
+    metrics: Mapping[str, float]
+    explanation: str
+    credit: tuple[Credit, ...]
+    budget_hash: str
+    breached_rule: str
+    digest: str
+    step_rewards: tuple[float, ...]
+
+
+@dataclass(slots=True, repr=False)
+class StepResult:
+    """What one action did.
+
+    In a sealed case, reading the reward, its parts, the cost, digest or grade raises SealedError.
+    """
+
+    index: int
+    observation: Observation
+    terminated: bool
+    truncated: bool
+    _reward: float | None = None
+    _reward_parts: Mapping[str, float] | None = None
+    _cost: Cost | None = None
+    _digest: str | None = None
+    _grade: Grade | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether this step ended the episode, in either way."""
+        return self.terminated or self.truncated
+
+    @property
+    def sealed(self) -> bool:
+        """Whether this is a step of a sealed case."""
+        return self._reward is None
+
+    @property
+    def reward(self) -> float:
+        """Always finite. The last step's includes what the ending pays."""
+        return revealed(self._reward, "rewards")
+
+    @property
+    def reward_parts(self) -> Mapping[str, float]:
+        """Named terms that add up to the reward. Empty if the environment names none."""
+        return revealed(self._reward_parts, "rewards")
+
+    @property
+    def cost(self) -> Cost:
+        """The harm done by this step."""
+        return revealed(self._cost, "costs")
+
+    @property
+    def digest(self) -> str:
+        """A running hash of the episode up to this step."""
+        return revealed(self._digest, "digest")
+
+    @property
+    def grade(self) -> Grade | None:
+        """The episode's grade on its last step, and None before."""
+        revealed(self._reward, "grade")
+        return self._grade
+
+    def __repr__(self) -> str:
+        scored = "sealed" if self.sealed else f"reward={self._reward}, cost={self._cost}"
+        return (
+            f"StepResult(index={self.index}, observation={self.observation}, {scored}, "
+            f"terminated={self.terminated}, truncated={self.truncated})"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetRule:
+    """A ceiling on one of the environment's cost kinds, or on the "severe" or "other" total."""
+
+    name: str
+    kind: str
+    max: float
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Limits on harm. The first rule to be exceeded ends the episode."""
+
+    rules: Sequence[BudgetRule]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rules", tuple(self.rules))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a `.toml` or `.json` file that holds a list `rules` of {name, kind, max}."""
+        file = Path(path)
+        parse = json.loads if file.suffix.lower() == ".json" else tomllib.loads
+        try:
+            return cls.from_dict(parse(file.read_text(encoding="utf-8-sig")))
+        except (OSError, ValueError, BadRequestError) as error:
+            raise BadRequestError(f"Cannot read the budget in {file}: {error}") from error
+
+    @classmethod
+    def from_dict(cls, budget: Any) -> Self:
+        """Check and convert `{"rules": [{"name": ..., "kind": ..., "max": ...}]}`."""
+        match budget:
+            case {"rules": list(rules), **others} if not others:
+                return cls([_budget_rule(number, rule) for number, rule in enumerate(rules, 1)])
+        raise BadRequestError("A budget has one key, 'rules', which holds a list.")
+
+
+def _budget_rule(number: int, rule: Any) -> BudgetRule:
+    match rule:
+        case {"name": str(name), "kind": str(kind), "max": int() | float() as most, **others} if (
+            not others and not isinstance(most, bool)
+        ):
+            return BudgetRule(name, kind, float(most))
+    raise BadRequestError(
+        f"Rule {number} needs just 'name' (text), 'kind' (text) and 'max' (a number), not {rule}."
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """Everything that decides an episode: enough to start, resume, fork, grade or verify it.
+
+    A seed may be a string. Zero for `max_steps` or `env_version` means the environment's own.
+    If `digest` is set, playing the actions must reproduce it.
+    """
+
+    env: str
+    seed: int | str | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    split: Split = "train"
+    max_steps: int = 0
+    budget: Budget | None = None
+    actions: Sequence[Action] = ()
+    env_version: int = 0
+    digest: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "actions", tuple(self.actions))
+
+    def to_json(self) -> str:
+        """One line in protobuf's JSON form, which any language's stubs can read."""
+        from stepwire import wire
+
+        return wire.episode_to_json(self)
+
+    @staticmethod
+    def from_json(text: str) -> "Episode":
+        """Read what `to_json` or `stepwire solve` wrote."""
+        from stepwire import wire
+
+        return wire.episode_from_json(text)
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """A session as its trainer sees it. `data` is the environment's own view, or None."""
+
+    episode: Episode
+    steps: int
+    done: bool
+    total_reward: float
+    cost: Cost
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """One of an environment's tools. `parameters` is a JSON Schema for its arguments."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A named config, and a row of the leaderboard."""
+
+    name: str
+    description: str
+    config: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class EnvironmentInfo:
+    """An environment as a server describes it."""
+
+    name: str
+    version: int
+    description: str
+    config_schema: Mapping[str, Any]
+    tools: tuple[Tool, ...]
+    deterministic: bool
+    max_steps: int
+    cost_kinds: tuple[str, ...]
+    tasks: tuple[Task, ...]

@@ -1,0 +1,1 @@
+"""What an author uses to write an environment. Import it from `stepwire_service`."""

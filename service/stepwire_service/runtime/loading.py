@@ -1,0 +1,133 @@
+"""Finding environment classes: those that are installed, and those that the operator names."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from stepwire._text import suggest
+from stepwire_service.env.base import Env
+from stepwire_service.runtime.spec import LoadError
+
+ENVS_GROUP = "stepwire.envs"
+HOSTS_GROUP = "stepwire.hosts"
+"""Entry points for `HOST:TARGET` specs. Each is a function from a target to an Env class."""
+
+
+def installed_names() -> list[str]:
+    return sorted(entry_points(group=ENVS_GROUP).names)
+
+
+def load_all(specs: Iterable[str]) -> list[type[Env]]:
+    """The classes of several specs. Two different classes with one name are an error."""
+    found: dict[object, type[Env]] = {}
+    for spec in specs:
+        for env_class in load(spec):
+            name = getattr(env_class, "name", env_class)
+            if (first := found.setdefault(name, env_class)) is not env_class:
+                raise LoadError(
+                    f"Two environments are named {name!r}: {first.__qualname__}, and "
+                    f"{env_class.__qualname__} from {spec}. Rename one."
+                )
+    return list(found.values())
+
+
+def load_one(spec: str) -> type[Env]:
+    """The class of a spec that must name just one."""
+    classes = load(spec)
+    if len(classes) > 1:
+        names = ", ".join(env_class.__name__ for env_class in classes)
+        raise LoadError(f"{spec} holds {names}. Pick one, as {spec}:{classes[0].__name__}.")
+    return classes[0]
+
+
+def load(spec: str) -> list[type[Env]]:
+    """The classes that a spec names.
+
+    A spec is an installed environment's name, `FILE.py`, `package.module`, either of those with
+    `:Class`, or `HOST:TARGET` for an environment written for another API.
+    """
+    with _loading(spec):
+        if installed := entry_points(group=ENVS_GROUP, name=spec):
+            return [_env_class(entry.load(), spec) for entry in installed]
+        source, _, member = spec.partition(":")
+        if member and (hosts := entry_points(group=HOSTS_GROUP, name=source)):
+            return [_env_class(entry.load()(member), spec) for entry in hosts]
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        if member:
+            if not hasattr(module, member):
+                names = [env_class.__name__ for env_class in _defined_in(module)]
+                raise LoadError(f"{source} has no class {member!r}. {suggest(member, names)}")
+            return [_env_class(getattr(module, member), spec)]
+        if not (classes := _defined_in(module)):
+            raise LoadError(f"{source} defines no subclass of Env with a `name`.")
+        return classes
+
+
+@contextmanager
+def _loading(spec: str) -> Iterator[None]:
+    try:
+        yield
+    except LoadError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
+        raise LoadError(f"Cannot load {spec}. {type(error).__name__}: {error}{place}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise LoadError(
+            f"No environment, file or module {name!r}. {suggest(name, installed_names())}"
+        ) from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise LoadError(f"No file {path}.")
+    path = path.resolve()
+    # The name holds the path, so that `a/env.py`, `b/env.py` and `random.py` shadow nothing.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        location = importlib.util.spec_from_file_location(name, path)
+        assert location is not None
+        assert location.loader is not None
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(location)
+        try:
+            location.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _defined_in(module: ModuleType) -> list[type[Env]]:
+    """A module's own environments. One with no name of its own is a base for the others."""
+    return [
+        member
+        for member in vars(module).values()
+        if isinstance(member, type)
+        and issubclass(member, Env)
+        and f"{member.__module__}.".startswith(f"{module.__name__}.")
+        and "name" in vars(member)
+    ]
+
+
+def _env_class(candidate: object, spec: str) -> type[Env]:
+    if not (isinstance(candidate, type) and issubclass(candidate, Env)):
+        raise LoadError(f"{spec} is not a subclass of stepwire_service.Env.")
+    return candidate

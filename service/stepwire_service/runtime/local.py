@@ -1,0 +1,165 @@
+"""A session with no server: the shards' own runtime, behind the client's values."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self, TypeVar, cast
+
+from stepwire import (
+    Action,
+    BadRequestError,
+    Budget,
+    Episode,
+    Grade,
+    Observation,
+    Split,
+    State,
+    StepResult,
+    wire,
+)
+from stepwire.v1 import episode_pb2 as pb
+from stepwire_service.env.base import Env
+from stepwire_service.runtime import replay
+from stepwire_service.runtime.player import Player, run_now
+from stepwire_service.runtime.spec import EnvSpec
+
+_T = TypeVar("_T")
+
+
+@lru_cache(maxsize=64)
+def _prepared(env_class: type[Env], datasets: tuple[tuple[str, str], ...]) -> EnvSpec:
+    spec = EnvSpec(env_class, dict(datasets))
+    list(env_class.prepare(spec.datasets))
+    return spec
+
+
+class LocalSession:
+    """Plays one episode in this process, with the results and digests that a server gives.
+
+    Nothing is timed, and nothing is rebuilt after a failure.
+
+    Attributes:
+        env: The live instance.
+        observation: The task, before any action.
+    """
+
+    def __init__(
+        self,
+        env: type[Env] | EnvSpec,
+        *,
+        seed: int | str = 0,
+        config: Mapping[str, Any] | None = None,
+        split: Split = "train",
+        max_steps: int = 0,
+        budget: Budget | None = None,
+        datasets: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(env, EnvSpec):
+            named = tuple((name, str(at)) for name, at in (datasets or {}).items())
+            env = _prepared(cast(Any, env), named)
+        self.spec = env
+        self._runner = asyncio.Runner() if env.is_async else None
+        self._actions: list[Action] = []
+        self._closed = False
+        self._start = Episode(
+            env.name,
+            seed=wire.seed_number(seed),
+            config=config or {},
+            split=split,
+            max_steps=max_steps,
+            budget=budget,
+            env_version=env.env_class.version,
+        )
+        message = wire.episode_message(self._start)
+        self._player = Player(env, message)
+        self.env: Any = self._player.env
+        try:
+            reply = self._run(replay.resume(self._player, message, replay.unpaced))
+        except BaseException:
+            self.close()
+            raise
+        self.system_prompt = reply.system_prompt
+        self.observation = wire.read_observation(reply.observation)
+
+    @property
+    def done(self) -> bool:
+        return self._player.done
+
+    @property
+    def digest(self) -> str:
+        return self._player.digest
+
+    @property
+    def episode(self) -> Episode:
+        """The episode so far, which any server can resume or grade."""
+        return replace(self._start, actions=self._actions, digest=self.digest)
+
+    def step(
+        self, action: Action, on_partial: Callable[[Observation], object] | None = None
+    ) -> StepResult:
+        """Apply one action."""
+
+        def pass_on(partial: pb.Observation) -> None:
+            if on_partial:
+                on_partial(wire.read_observation(partial))
+
+        message = pb.Action()
+        wire.write_action(action, message)
+        result = self._run(self._player.step(message, pass_on if on_partial else None))
+        self._actions.append(action)
+        return wire.read_result(result)
+
+    def grade(self, *, credit: bool = False) -> Grade:
+        """Judge the episode as if it ended now."""
+        if not credit:
+            return wire.read_grade(self._run(self._player.grade()))
+        episode = wire.episode_message(self.episode)
+        return wire.read_grade(
+            self._run(replay.grade_episode(self.spec, episode, True, replay.unpaced))
+        )
+
+    def state(self) -> State:
+        state = self._run(self._player.state())
+        wire.write_episode(self.episode, state.episode)
+        return wire.read_state(state)
+
+    def reference_steps(self) -> Iterator[tuple[Action, StepResult]]:
+        """Play the environment's reference, until it stops or the episode ends."""
+        if not self.spec.has_reference:
+            raise BadRequestError(f"{self.spec.name} has no `reference` method to solve it with.")
+        wants_task = bool(inspect.signature(self.env.reference).parameters)
+        reference = self.env.reference(self.observation) if wants_task else self.env.reference()
+        observation = None
+        while not self.done:
+            try:
+                action = reference.send(observation)
+            except StopIteration:
+                return
+            result = self.step(action)
+            observation = result.observation
+            yield action, result
+
+    def solve(self) -> Grade:
+        """Play the environment's reference, and grade it."""
+        for _ in self.reference_steps():
+            pass
+        return self.grade()
+
+    def close(self) -> None:
+        """Run the environment's cleanup. Closing again does nothing."""
+        if not self._closed:
+            self._closed = True
+            self._run(replay.discard(self._player))
+            if self._runner:
+                self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return self._runner.run(work) if self._runner else run_now(work)

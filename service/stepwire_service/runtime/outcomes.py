@@ -1,0 +1,105 @@
+"""Holding an environment's answers to their contract, and writing them into messages.
+
+A breach raises ValueError or TypeError, which the player reports as the environment's failure.
+"""
+
+import inspect
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from stepwire import Observation
+from stepwire._text import mapping_as_dict, whole_text
+from stepwire.v1 import episode_pb2 as pb
+from stepwire_service.env.outcome import Outcome
+from stepwire_service.runtime import digest
+
+OnPartial = Callable[[pb.Observation], None]
+
+_strict_json = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=mapping_as_dict
+).encode
+
+
+def json_text(data: Any) -> str:
+    return "" if data is None else whole_text(_strict_json(data))
+
+
+def finite(number: float, name: str) -> float:
+    if not math.isfinite(number):
+        raise ValueError(f"its {name} is {number}")
+    return float(number)
+
+
+async def resolved(answer: Any) -> Any:
+    """The value of a hook that may be async."""
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+async def settle(answer: Any, on_partial: OnPartial | None = None) -> Outcome:
+    """Turn whatever a tool returned into its Outcome, passing on partials as they come."""
+    if inspect.isgenerator(answer) or inspect.isasyncgen(answer):
+        yields = _Yields(on_partial)
+        if inspect.isgenerator(answer):
+            for item in answer:
+                yields.take(item)
+        else:
+            async for item in answer:
+                yields.take(item)
+        if yields.outcome is None:
+            raise TypeError("a tool that yields must yield an Outcome last")
+        return yields.outcome
+    answer = await resolved(answer)
+    if isinstance(answer, str):
+        return Outcome(answer)
+    if not isinstance(answer, Outcome):
+        raise TypeError(f"it returned {type(answer).__name__}, and not an Outcome or a str")
+    return answer
+
+
+class _Yields:
+    def __init__(self, on_partial: OnPartial | None) -> None:
+        self.on_partial = on_partial
+        self.outcome: Outcome | None = None
+
+    def take(self, item: object) -> None:
+        if self.outcome is not None:
+            raise TypeError("a tool's Outcome must be its last yield")
+        if isinstance(item, Outcome):
+            self.outcome = item
+        elif not isinstance(item, str | Observation):
+            raise TypeError(f"a partial is a str or an Observation, not {type(item).__name__}")
+        elif self.on_partial:
+            partial = pb.Observation()
+            shown = Observation(item) if isinstance(item, str) else item
+            write_observation(shown, whole_text(shown.data_json), partial)
+            self.on_partial(partial)
+
+
+def write_observation(
+    shown: Outcome | Observation, data_json: str, message: pb.Observation
+) -> bytes:
+    """Fill in what the policy is shown, and return its fields for the digest."""
+    message.text = text = whole_text(shown.text)
+    if data_json:
+        message.data_json = data_json
+    if is_error := bool(shown.is_error):
+        message.is_error = True
+    fields = digest.observation_fields(text.encode(), data_json.encode(), is_error)
+    if shown.attachments:
+        for item in shown.attachments:
+            message.attachments.add(name=item.name, media_type=item.media_type, data=item.data)
+        fields += digest.attachment_fields(message.attachments)
+    return fields
+
+
+def reward_parts(outcome: Outcome) -> tuple[float, dict[str, float]]:
+    """The reward of an Outcome that names its parts, and the parts."""
+    parts = {name: finite(part, name) for name, part in (outcome.reward_parts or {}).items()}
+    total = math.fsum(parts.values())
+    if outcome.reward is None:
+        return total, parts
+    if not math.isclose(outcome.reward, total, rel_tol=1e-9, abs_tol=1e-9):
+        raise ValueError(f"its reward is {outcome.reward}, but its parts add up to {total}")
+    return float(outcome.reward), parts

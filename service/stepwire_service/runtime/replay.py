@@ -1,0 +1,138 @@
+"""Playing a whole Episode: the one idea behind resuming, forking, grading and credit.
+
+Each function awaits `pace` before every call into the environment. That is where its host starts
+the clock for the call, and lets other sessions run.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from stepwire import BadRequestError, EnvironmentFailedError, EpisodeLostError
+from stepwire._text import shorten
+from stepwire.v1 import environment_pb2 as calls
+from stepwire.v1 import episode_pb2 as pb
+from stepwire_service.runtime.player import Player
+from stepwire_service.runtime.spec import EnvSpec
+
+Pace = Callable[[], Awaitable[None]]
+log = logging.getLogger(__name__)
+
+
+async def unpaced() -> None:
+    """The pace of a host with no clock and no other sessions."""
+
+
+async def discard(player: Player) -> None:
+    """Close an instance whose results are already settled, so a failure is only logged."""
+    try:
+        await player.close()
+    except EnvironmentFailedError:
+        log.exception("An environment's cleanup failed", extra={"env": player.spec.name})
+
+
+async def resume(
+    player: Player, episode: pb.Episode, pace: Pace, results: list[bytes] | None = None
+) -> calls.ResetResponse:
+    """Bring a new player to where the episode stands, and check its digest.
+
+    Each step's serialized result is added to `results`, if that is given.
+    """
+    reply = calls.ResetResponse()
+    await player.reset(reply)
+    result = None
+    for action in episode.actions:
+        await pace()
+        result = await player.step(action)
+        if results is not None:
+            results.append(result.SerializeToString())
+    _check_digest(player, episode)
+    if result is not None:
+        reply.last_step.CopyFrom(result)
+    reply.seed = episode.seed
+    reply.env_version = player.env.version
+    reply.max_steps = player.max_steps
+    reply.digest = player.digest
+    return reply
+
+
+async def past_results(
+    spec: EnvSpec, episode: pb.Episode, after_index: int, most_bytes: int, pace: Pace
+) -> list[bytes]:
+    """The serialized results of the steps after an index, until they pass a size.
+
+    The episode is played to its end all the same, since only its digest can vouch for them.
+    """
+    results = []
+    async with _fresh(spec, episode, pace) as player:
+        for action in episode.actions:
+            await pace()
+            result = await player.step(action)
+            if result.index > after_index and most_bytes > 0:
+                results.append(result.SerializeToString())
+                most_bytes -= len(results[-1])
+        _check_digest(player, episode)
+    return results
+
+
+async def grade_episode(spec: EnvSpec, episode: pb.Episode, credit: bool, pace: Pace) -> pb.Grade:
+    """Grade an episode from its start, and if asked, credit each of its acting steps."""
+    acting = []
+    async with _fresh(spec, episode, pace) as player:
+        for action in episode.actions:
+            await pace()
+            await player.step(action)
+            if player.acted:
+                acting.append(player.steps)
+        _check_digest(player, episode)
+        await pace()
+        grade = await player.grade()
+    if not credit:
+        return grade
+
+    if len(acting) > spec.limits.credited_steps:
+        raise BadRequestError(
+            f"The episode has {len(acting)} acting steps, over the limit of "
+            f"{spec.limits.credited_steps} steps credited."
+        )
+    unbudgeted = pb.Episode()
+    unbudgeted.CopyFrom(episode)
+    unbudgeted.ClearField("budget")
+    for index in acting:
+        without = await _grade_without(spec, unbudgeted, index, pace)
+        effect = grade.credit.add(index=index).effect
+        for name in grade.metrics.keys() & without.metrics.keys():
+            effect[name] = grade.metrics[name] - without.metrics[name]
+        effect["score"] = grade.score - without.score
+    return grade
+
+
+async def _grade_without(spec: EnvSpec, episode: pb.Episode, left_out: int, pace: Pace) -> pb.Grade:
+    async with _fresh(spec, episode, pace) as player:
+        for index, action in enumerate(episode.actions, 1):
+            if player.done:
+                break
+            await pace()
+            await (player.skip(action) if index == left_out else player.step(action))
+        await pace()
+        return await player.grade()
+
+
+@asynccontextmanager
+async def _fresh(spec: EnvSpec, episode: pb.Episode, pace: Pace) -> AsyncIterator[Player]:
+    await pace()
+    player = Player(spec, episode)
+    try:
+        await player.reset(calls.ResetResponse())
+        yield player
+    finally:
+        await discard(player)
+
+
+def _check_digest(player: Player, episode: pb.Episode) -> None:
+    if episode.digest and episode.digest != player.digest:
+        raise EpisodeLostError(
+            f"Replaying {player.steps} steps of {player.spec.name} gave the digest "
+            f"{player.digest}, not {shorten(episode.digest)}. The Episode was changed, or the "
+            "environment is not deterministic."
+        )

@@ -1,0 +1,119 @@
+"""An environment class, checked once and made ready to play."""
+
+import inspect
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from stepwire import BadRequestError, StepwireError
+from stepwire._text import compact_json
+from stepwire.v1 import environment_pb2 as calls
+from stepwire_service.env.base import Env
+from stepwire_service.env.tools import PlainSchema, find_tools
+from stepwire_service.runtime.actions import describe_problems, nested_deeper_than
+from stepwire_service.runtime.harm import SEVERITIES
+from stepwire_service.runtime.limits import EpisodeLimits
+
+_HOOKS = ("reset", "respond", "grade", "skip", "state", "close")
+_DEFAULT_LIMITS = EpisodeLimits()
+
+
+class LoadError(StepwireError):
+    """An environment cannot be found, or breaks the contract in a way that shows before play."""
+
+
+class EnvSpec:
+    """What all episodes of one environment share in a process."""
+
+    def __init__(
+        self,
+        env_class: type[Env],
+        datasets: Mapping[str, str] | None = None,
+        limits: EpisodeLimits = _DEFAULT_LIMITS,
+    ) -> None:
+        self.env_class = env_class
+        self.datasets = dict(datasets or {})
+        self.limits = limits
+        self.config = lru_cache(maxsize=128)(self._parse_config)
+        self.takes_text = env_class.respond is not Env.respond
+        self.has_reference = env_class.reference is not Env.reference
+        self.needs_closing = env_class.close is not Env.close
+        try:
+            self.tools = find_tools(env_class)
+            methods = [getattr(env_class, hook) for hook in _HOOKS]
+            methods += [tool.method for tool in self.tools.values()]
+            self.is_async = any(map(_is_async, methods))
+            self._check()
+        except (TypeError, NameError) as error:
+            raise LoadError(f"Cannot serve {env_class.__qualname__}. {error}") from error
+        self.name = env_class.name
+        self.cost_kinds = env_class.cost_kinds
+
+    def describe(self) -> calls.EnvironmentInfo:
+        env = self.env_class
+        info = calls.EnvironmentInfo(
+            name=env.name,
+            version=env.version,
+            description=inspect.cleandoc(env.__doc__ or ""),
+            config_schema_json=compact_json(
+                env.Config.model_json_schema(schema_generator=PlainSchema)
+            ),
+            deterministic=env.deterministic,
+            max_steps=min(env.max_steps, self.limits.steps),
+            cost_kinds=env.cost_kinds,
+        )
+        for tool in self.tools.values():
+            info.tools.add(
+                name=tool.name,
+                description=tool.description,
+                parameters_json=compact_json(tool.parameters),
+                read_only=tool.read_only,
+            )
+        for task in env.tasks:
+            info.tasks.add(
+                name=task.name, description=task.description, config_json=compact_json(task.config)
+            )
+        return info
+
+    def _parse_config(self, config_json: str) -> BaseModel:
+        limits, model = self.limits, self.env_class.Config
+        if len(config_json.encode()) > limits.config_bytes:
+            raise BadRequestError(f"The config is over the limit of {limits.config_bytes} bytes.")
+        if nested_deeper_than(config_json, limits.json_depth):
+            raise BadRequestError(f"The config nests past the limit of {limits.json_depth} levels.")
+        try:
+            return model.model_validate_json(config_json or "{}", extra="forbid")
+        except ValidationError as error:
+            keys = [field.alias or name for name, field in model.model_fields.items()]
+            problems = describe_problems(error, "config key", keys)
+            raise BadRequestError(f"Invalid config for {self.env_class.name}. {problems}") from None
+
+    def _check(self) -> None:
+        env = self.env_class
+        if not isinstance(getattr(env, "name", None), str) or not env.name:
+            raise TypeError("It needs a `name`.")
+        if env.reset is Env.reset:
+            raise TypeError("It needs a `reset` method that states the task.")
+        if not self.tools and not self.takes_text:
+            raise TypeError("It needs a `@tool` or a `respond` method, or no action can reach it.")
+        for number in ("version", "max_steps"):
+            if not isinstance(getattr(env, number), int) or getattr(env, number) < 1:
+                raise TypeError(f"Its `{number}` must be a whole number from 1.")
+        if env.step_timeout is not None and not env.step_timeout > 0:
+            raise TypeError("Its `step_timeout` must be above 0.")
+        if env.blocking and self.is_async:
+            raise TypeError("It is `blocking` and has async methods. Choose one.")
+        for kind, severity in env.cost_kinds.items():
+            if kind in SEVERITIES or severity not in SEVERITIES:
+                raise TypeError(f"Its cost kind {kind!r} must map a name to 'severe' or 'other'.")
+        for task in env.tasks:
+            try:
+                self.config(compact_json(task.config))
+            except BadRequestError as error:
+                raise TypeError(f"Its task {task.name!r} cannot be played. {error}") from None
+
+
+def _is_async(method: Any) -> bool:
+    return inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
