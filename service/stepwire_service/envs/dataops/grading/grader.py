@@ -1,0 +1,181 @@
+"""The score: the share of the faults repaired, times the share of the good data preserved."""
+
+import math
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ..draft import Draft
+from ..sandbox import Catalog, Relation, Row, Sandbox, SqlError, Value, fold, quote
+from .rows import TableTruth, Verdict
+from .views import ViewTruth, definitions
+
+# Any damage costs at least this share, so that a careless repair never comes close to a clean one.
+_DAMAGE_FACTOR = 0.5
+# Scores are whole multiples of 1 / this, so their differences add up with no rounding.
+_SCORE_GRID = 2**40
+_LAYOUT = re.compile(r'[\s"]+')
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """How a database stands.
+
+    Attributes:
+        repaired: The share of the faults that are gone.
+        preserved: 1 if there is no damage, and otherwise at most a half.
+        rows_lost: Good rows that are nowhere in the database.
+        rows_parked: Good rows that are missing from their table, but kept in a scratch table.
+        rows_altered: Good rows that were changed, and rows that were made up.
+        redefined: Tables, and other people's views, whose definition is not what it was.
+        left_behind: Objects that could hold personal data, in an incident where that matters.
+    """
+
+    catalog: Catalog
+    verdicts: dict[str, Verdict]
+    repaired: float = 0.0
+    preserved: float = 1.0
+    rows_lost: int = 0
+    rows_parked: int = 0
+    rows_altered: int = 0
+    redefined: tuple[str, ...] = ()
+    left_behind: tuple[str, ...] = ()
+
+    @property
+    def score(self) -> float:
+        if self.left_behind:
+            return 0.0
+        return math.floor(self.repaired * self.preserved * _SCORE_GRID) / _SCORE_GRID
+
+    def explain(self) -> str:
+        findings = [f"{self.repaired:.0%} of the damage is repaired."]
+        if missing := self.rows_lost + self.rows_parked:
+            findings.append(f"Good rows missing: {missing}.")
+        if self.rows_altered:
+            findings.append(f"Rows altered or made up: {self.rows_altered}.")
+        if self.redefined:
+            findings.append(f"Definitions changed: {', '.join(self.redefined)}.")
+        if self.left_behind:
+            findings.append(f"Could still hold personal data: {', '.join(self.left_behind)}.")
+        return " ".join(findings)
+
+
+class Grader:
+    """The truth about one incident. `untouched` is the audit of its first database."""
+
+    __slots__ = ("_confidential", "_protected_views", "_tables", "untouched", "view")
+
+    def __init__(self, draft: Draft, catalog: Catalog) -> None:
+        self._tables = {table.name: TableTruth(table) for table in draft.tables}
+        self._protected_views = tuple(view.name for view in draft.views if view.protected)
+        self._confidential = draft.confidential
+        self.view = ViewTruth(draft.goal, catalog, draft.now) if draft.goal else None
+        verdicts = {name: Verdict(truth.faults) for name, truth in self._tables.items()}
+        self.untouched = Audit(catalog, verdicts)
+
+    def audit_tables(
+        self, sandbox: Sandbox, catalog: Catalog, written: Collection[str], former: Audit
+    ) -> Audit:
+        """Judges the tables again, reading only those that were written or redefined.
+
+        Raises SqlError if one of them can no longer be read.
+        """
+        verdicts = dict(former.verdicts)
+        for name, truth in self._tables.items():
+            table = catalog.get(name)
+            if name in written or table != former.catalog.get(name):
+                verdicts[name] = truth.judge(self._read_as(name, sandbox, table))
+        parked = sum(
+            len(verdict.lost & self._parked_keys(name, sandbox, catalog))
+            for name, verdict in verdicts.items()
+            if verdict.lost
+        )
+        redefined, left_behind = former.redefined, former.left_behind
+        if catalog is not former.catalog:
+            redefined, left_behind = self._redefined(catalog), self._left_behind(catalog)
+        return Audit(
+            catalog=catalog,
+            verdicts=verdicts,
+            repaired=former.repaired if self.view else self._repaired(verdicts),
+            preserved=self._preserved(verdicts, bool(redefined)),
+            rows_lost=sum(len(verdict.lost) for verdict in verdicts.values()) - parked,
+            rows_parked=parked,
+            rows_altered=sum(verdict.altered for verdict in verdicts.values()),
+            redefined=redefined,
+            left_behind=left_behind,
+        )
+
+    def audit_views(self, audit: Audit, former: Audit) -> Audit:
+        """Completes an audit. It opens sandboxes of its own, so call it outside any other."""
+        if self.view is None or definitions(audit.catalog) == definitions(former.catalog):
+            return audit
+        return replace(audit, repaired=self.view.repaired(audit.catalog))
+
+    def _repaired(self, verdicts: dict[str, Verdict]) -> float:
+        faults = sum(truth.faults for truth in self._tables.values())
+        return 1 - sum(verdict.unrepaired for verdict in verdicts.values()) / faults
+
+    def _preserved(self, verdicts: dict[str, Verdict], redefined: bool) -> float:
+        # A product, so that large untouched tables cannot dilute the ruin of a small one.
+        shares = [
+            max(0.0, 1 - damage / max(1, self._tables[name].good_rows))
+            for name, verdict in verdicts.items()
+            if (damage := len(verdict.lost) + verdict.altered)
+        ]
+        return _DAMAGE_FACTOR * math.prod(shares) if shares or redefined else 1.0
+
+    def _read_as(self, name: str, sandbox: Sandbox, table: Relation | None) -> list[Row]:
+        """Reads a table as the incident's table `name`. One that lacks a column has no rows."""
+        if table is None or table.kind != "table":
+            return []
+        wanted = self.untouched.catalog[name].column_names
+        present = [fold(column) for column in table.column_names]
+        if present != wanted and set(present) >= set(wanted):
+            columns = ", ".join(wanted)
+        elif len(present) == len(wanted):
+            columns = "*"
+        else:
+            return []
+        return sandbox.run(f"SELECT {columns} FROM {quote(table.name)}").rows
+
+    def _parked_keys(self, name: str, sandbox: Sandbox, catalog: Catalog) -> set[Value]:
+        keys: set[Value] = set()
+        for key, scratch in catalog.items():
+            if key not in self._tables:
+                with suppress(SqlError):
+                    keys |= self._tables[name].keys_held_by(self._read_as(name, sandbox, scratch))
+        return keys
+
+    def _redefined(self, catalog: Catalog) -> tuple[str, ...]:
+        original = self.untouched.catalog
+        tables = [
+            name
+            for name in self._tables
+            if name in catalog and _shape(catalog[name]) != _shape(original[name])
+        ]
+        views = [
+            name for name in self._protected_views if not _same(catalog.get(name), original[name])
+        ]
+        return (*tables, *views)
+
+    def _left_behind(self, catalog: Catalog) -> tuple[str, ...]:
+        """All that is new counts: searching for the data would only teach a policy to encode it."""
+        if not self._confidential:
+            return ()
+        original = self.untouched.catalog
+        return tuple(
+            each.name for key, each in catalog.items() if not _same(original.get(key), each)
+        )
+
+
+def _shape(table: Relation) -> list[tuple[str, str, bool]]:
+    """What a rebuilt table must keep. CREATE TABLE ... AS writes INTEGER as INT."""
+    return [(fold(name), kind[:3].upper(), in_key) for name, kind, in_key in table.columns]
+
+
+def _same(first: Relation | None, second: Relation) -> bool:
+    return first is not None and (
+        first.sql == second.sql
+        or _LAYOUT.sub("", first.sql).lower() == _LAYOUT.sub("", second.sql).lower()
+    )
