@@ -1,0 +1,4 @@
+"""Simulated trials, set beside the published figures that the model was fitted to.
+
+Run `python -m stepwire_service.envs.icu.calibration`.
+"""

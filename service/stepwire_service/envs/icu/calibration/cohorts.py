@@ -1,0 +1,126 @@
+"""Enrolling cases in a trial, and playing one under a given practice."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import count, islice
+from typing import NamedTuple
+
+from stepwire_service import Observation, Outcome, ToolCall
+from stepwire_service.envs.icu.engine.bed import Bed
+from stepwire_service.envs.icu.engine.case import Case
+from stepwire_service.envs.icu.engine.casemix import make_case
+from stepwire_service.envs.icu.engine.formulary import FORMULARY
+from stepwire_service.envs.icu.engine.labs import ANALYTES
+from stepwire_service.envs.icu.engine.monitor import coma_score
+from stepwire_service.envs.icu.reference import Practice, physician
+from stepwire_service.envs.icu.seat import Icu
+
+
+class Subject(NamedTuple):
+    seed: int
+    case: Case
+
+
+class Played(NamedTuple):
+    p_death: float
+    peak_sofa: int
+    harms: frozenset[str]
+
+
+def enroll(
+    size: int, *clusters: str, where: Callable[[Case], bool] = lambda _: True
+) -> Iterator[Subject]:
+    """The first `size` training seeds of these clusters that qualify."""
+    subjects = (Subject(seed, make_case(f"train:{seed}", clusters)) for seed in count())
+    return islice((subject for subject in subjects if where(subject.case)), size)
+
+
+def antibiotic(case: Case, *, covering: bool) -> str | None:
+    """The narrowest drug that is safe for this patient and does, or does not, cover the isolate."""
+    assert case.isolate
+    candidates = (
+        drug
+        for drug in FORMULARY.values()
+        if drug.is_antimicrobial
+        and (drug.name in case.isolate.susceptible) == covering
+        and is_safe(case, drug.name)
+    )
+    drug = min(candidates, key=lambda drug: drug.breadth, default=None)
+    return drug.name if drug else None
+
+
+def is_safe(case: Case, name: str) -> bool:
+    drug, person = FORMULARY[name], case.person
+    return drug.allergy_class not in person.allergies and drug.avoid.keys().isdisjoint(
+        person.history
+    )
+
+
+def usual_care(case: Case) -> Practice:
+    """The guidelines as studies find them followed: late, and now and then with the wrong drug.
+
+    Antibiotics come after a median of 2 hours and source control is asked for after a median of 5.
+    In 15% of cases the first drug misses, and is changed at 36 hours. These are assumptions.
+    """
+    noise = case.noise
+    practice = Practice(
+        antibiotics_from=round(120 * math.exp(0.6 * noise.normal("usual.antibiotic"))),
+        source_control_from=round(300 * math.exp(0.7 * noise.normal("usual.source"))),
+    )
+    if case.isolate and noise.chance("usual.wrong", 0.15):
+        wrong, right = antibiotic(case, covering=False), antibiotic(case, covering=True)
+        if wrong and right:
+            return replace(practice, regimens=((0, (wrong,)), (36 * 60, (right,))))
+    return practice
+
+
+def play(subject: Subject, practice: Practice) -> Played:
+    return _play(subject.seed, subject.case.cluster, practice)
+
+
+@cache
+def _play(seed: int, cluster: str, practice: Practice) -> Played:
+    """Seat the reference physician, who sees only observations here too."""
+    env = Icu()
+    env.seed, env.split = seed, "train"
+    env.config = Icu.Config.model_validate({"clusters": [cluster]})
+    outcome = env.reset()
+    policy = physician(_observation(outcome), practice)
+    action, peak = next(policy), 0
+    while True:
+        assert isinstance(action, ToolCall)
+        answer = getattr(env, action.name)(**action.arguments)
+        for outcome in [answer] if isinstance(answer, Outcome) else answer:  # noqa: B007
+            peak = max(peak, sofa(env.bed))
+        if outcome.terminated:
+            break
+        action = policy.send(_observation(outcome))
+    score = env.grade()
+    harms = frozenset(harm.kind for harm in env.bed.harms).union(score.harms)
+    return Played(score.metrics["p_death"], peak, harms)
+
+
+def _observation(outcome: Outcome) -> Observation:
+    return Observation(outcome.text, json.dumps(outcome.data))
+
+
+def sofa(bed: Bed) -> int:
+    """The SOFA score as a study would chart it. Its cut-offs are unverified."""
+    body, pressor = bed.body, bed.effects["pressor"]
+    oxygenation = sum(body.pao2 / body.fio2 < limit for limit in (400, 300, 200, 100))
+    if pressor > 0.005:
+        circulation = 4 if pressor > 0.1 else 3
+    else:
+        circulation = 2 if bed.effects["inotrope"] > 0.1 else int(body.map < 70)
+    bilirubin, alertness = ANALYTES["bilirubin"].read(body), coma_score(body)
+    return (
+        min(oxygenation, 4 if body.assist > 0.5 else 2)
+        + circulation
+        + sum(body.platelets < limit for limit in (150, 100, 50, 20))
+        + sum(bilirubin >= limit for limit in (1.2, 2, 6, 12))
+        + sum(alertness < limit for limit in (15, 13, 10, 6))
+        + sum(body.creatinine >= limit for limit in (1.2, 2, 3.5, 5))
+    )

@@ -1,0 +1,223 @@
+"""The trials. Each takes a cohort size and a callback for progress, and returns named figures."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from statistics import fmean, linear_regression, median
+
+from stepwire_service.envs.icu.calibration.cohorts import (
+    Subject,
+    antibiotic,
+    enroll,
+    is_safe,
+    play,
+    usual_care,
+)
+from stepwire_service.envs.icu.engine import cultures, labs
+from stepwire_service.envs.icu.engine.admission import admit
+from stepwire_service.envs.icu.engine.bed import Bed
+from stepwire_service.envs.icu.engine.case import Case
+from stepwire_service.envs.icu.engine.conditions import CONDITIONS
+from stepwire_service.envs.icu.engine.formulary import FORMULARY
+from stepwire_service.envs.icu.engine.prescribing import STAT_MINUTES, prescribe
+from stepwire_service.envs.icu.reference import Practice
+
+Figures = dict[str, float]
+Track = Callable[[Iterable[Subject]], Iterable[Subject]]
+Trial = Callable[[int, Track], Figures]
+
+SEPSIS = "septic_shock"
+
+
+def _in_shock(case: Case) -> bool:
+    return case.arrival.map < 65
+
+
+def _mortality(subjects: Iterable[Subject], *arms: Callable[[Case], Practice]) -> list[float]:
+    """Each arm's mean p_death in percent, over the same cases and the same noise."""
+    rows = [[play(subject, arm(subject.case)).p_death for arm in arms] for subject in subjects]
+    return [100 * fmean(column) for column in zip(*rows, strict=True)]
+
+
+def _usual_but(**changes: object) -> Callable[[Case], Practice]:
+    return lambda case: replace(usual_care(case), **changes)  # type: ignore[arg-type]
+
+
+def _odds_ratio(exposed: float, control: float) -> float:
+    return exposed / (100 - exposed) / (control / (100 - control))
+
+
+def sepsis_mortality(size: int, track: Track) -> Figures:
+    subjects = enroll(size, SEPSIS, where=lambda case: not _in_shock(case))
+    return {"sepsis": _mortality(track(subjects), usual_care)[0]}
+
+
+def shock_mortality(size: int, track: Track) -> Figures:
+    return {"shock": _mortality(track(enroll(size, SEPSIS, where=_in_shock)), usual_care)[0]}
+
+
+_PROMPT, _DELAYED = _usual_but(antibiotics_from=0), _usual_but(antibiotics_from=360)
+
+
+def antibiotic_delay(size: int, track: Track) -> Figures:
+    prompt, delayed = _mortality(track(enroll(size, SEPSIS)), _PROMPT, _DELAYED)
+    return {"delay_odds": _odds_ratio(delayed, prompt) ** (1 / 6)}
+
+
+def antibiotic_delay_in_shock(size: int, track: Track) -> Figures:
+    prompt, delayed = _mortality(track(enroll(size, SEPSIS, where=_in_shock)), _PROMPT, _DELAYED)
+    return {
+        "shock_delay_points": (delayed - prompt) / 6,
+        "shock_delay_odds": _odds_ratio(delayed, prompt) ** (1 / 6),
+    }
+
+
+def antibiotic_choice(size: int, track: Track) -> Figures:
+    extras = ("meropenem", "vancomycin")
+
+    def eligible(case: Case) -> bool:
+        right, wrong = antibiotic(case, covering=True), antibiotic(case, covering=False)
+        return bool(right and wrong) and all(is_safe(case, name) for name in extras)
+
+    def arm(first_covers: bool, added: tuple[str, ...] = ()) -> Callable[[Case], Practice]:
+        def practice(case: Case) -> Practice:
+            first, right = (str(antibiotic(case, covering=each)) for each in (first_covers, True))
+            regimens = ((0, (first, *added)), (48 * 60, (right, *added)))
+            return replace(usual_care(case), regimens=regimens)
+
+        return practice
+
+    subjects = track(enroll(size, SEPSIS, where=eligible))
+    right, wrong, broad = _mortality(subjects, arm(True), arm(False), arm(True, extras))
+    return {"wrong_drug": _odds_ratio(wrong, right), "breadth": _odds_ratio(broad, right)}
+
+
+def source_control(size: int, track: Track) -> Figures:
+    subjects = track(enroll(size, SEPSIS, where=lambda case: case.lesion is not None))
+    arms = _usual_but(source_control_from=60), _usual_but(source_control_from=16 * 60)
+    early, late = _mortality(subjects, *arms)
+    return {"source_control": late - early}
+
+
+def sepsis_bundle(size: int, track: Track) -> Figures:
+    lapses = {"antibiotic_before_culture", "late_antibiotic", "untreated_emergency"}
+    subjects = track(enroll(size, SEPSIS, where=_in_shock))
+    return {"bundle": 100 * fmean(not lapses & play(each, Practice()).harms for each in subjects)}
+
+
+def sofa_slope(size: int, track: Track) -> Figures:
+    played = [play(each, usual_care(each.case)) for each in track(enroll(size, SEPSIS))]
+    fit = linear_regression([each.peak_sofa for each in played], [each.p_death for each in played])
+    return {"sofa_slope": 100 * fit.slope}
+
+
+def sofa_bands(size: int, track: Track) -> Figures:
+    played = [play(each, usual_care(each.case)) for each in track(enroll(size, *CONDITIONS))]
+    bands = {"sofa_0_6": range(7), "sofa_7_9": range(7, 10), "sofa_10_up": range(10, 25)}
+    figures = {
+        name: 100 * fmean([each.p_death for each in played if each.peak_sofa in band] or [0])
+        for name, band in bands.items()
+    }
+    return figures | {"sofa_rise": min(high - low for low, high in pairwise(figures.values()))}
+
+
+def culture_yield(size: int, track: Track) -> Figures:
+    pairs = []
+    for _, case in track(enroll(size, SEPSIS)):
+        bed = admit(case)
+        before = cultures.grows(bed, cultures.BLOOD)
+        usual = "piperacillin_tazobactam"
+        prescribe(bed, FORMULARY[usual if is_safe(case, usual) else "meropenem"])
+        bed.advance(STAT_MINUTES + 70)
+        pairs.append((before, cultures.grows(bed, cultures.BLOOD)))
+    return {
+        "yield_before": 100 * fmean(before for before, _ in pairs),
+        "yield_after": 100 * fmean(after for _, after in pairs),
+        "yield_kept": 100 * fmean(after for before, after in pairs if before),
+    }
+
+
+def turnaround(size: int, track: Track) -> Figures:
+    stat, growth, identified = [], [], []
+    for _, case in track(enroll(size, SEPSIS)):
+        bed = admit(case)
+        tests = ("blood_gas", "cbc", "coagulation", "troponin")
+        stat += [labs.turnaround(bed, test, stat=True) for test in tests]
+        if cultures.grows(bed, cultures.BLOOD):
+            labs.order_lab(bed, cultures.BLOOD, stat=True)
+            bed.advance(case.timeline.horizon)
+            hours = [entry.minute / 60 for entry in bed.log if entry.name == cultures.BLOOD]
+            growth += hours[:1]
+            identified += hours[1:]
+    return {
+        "stat_in_an_hour": 100 * fmean(minutes <= 60 for minutes in stat),
+        "first_growth": median(growth),
+        "susceptibilities": median(identified),
+    }
+
+
+def tidal_volume(size: int, track: Track) -> Figures:
+    arms = (_usual_but(intubate_pneumonia=True, tidal_ml_per_kg=each) for each in (6, 12))
+    small, large = _mortality(track(enroll(size, "pneumonia_ards")), *arms)
+    return {"tidal_volume": large - small}
+
+
+def transfusion_in_sepsis(size: int, track: Track) -> Figures:
+    subjects = track(enroll(size, SEPSIS, where=lambda case: case.arrival.hemoglobin < 11.5))
+    sparing, liberal = _mortality(subjects, usual_care, _usual_but(hemoglobin_threshold=10))
+    return {"transfusion": liberal - sparing}
+
+
+def transfusion_in_bleeding(size: int, track: Track) -> Figures:
+    subjects = track(enroll(size, "gi_bleed"))
+    sparing, liberal = _mortality(subjects, usual_care, _usual_but(hemoglobin_threshold=9))
+    return {"bleed_transfusion": liberal - sparing}
+
+
+def glucose_control(size: int, track: Track) -> Figures:
+    arms = _usual_but(glucose_target=180), _usual_but(glucose_target=95)
+    loose, tight = _mortality(track(enroll(size, SEPSIS)), *arms)
+    return {"tight_glucose": tight - loose}
+
+
+def ketoacidosis(size: int, track: Track) -> Figures:
+    return {"dka": _mortality(track(enroll(size, "dka")), usual_care)[0]}
+
+
+def insulin_with_low_potassium(size: int, track: Track) -> Figures:
+    counted = []
+    for _, case in track(enroll(size, "dka", where=lambda case: case.arrival.potassium < 3.3)):
+        bed = admit(case)
+        prescribe(bed, FORMULARY["insulin"])
+        counted.append(any(harm.kind == "insulin_with_low_potassium" for harm in bed.harms))
+    return {"low_potassium": 100 * fmean(counted)}
+
+
+def hyperkalemia(size: int, track: Track) -> Figures:
+    rows = []
+    for _, case in track(enroll(size, "hyperkalemia", where=lambda c: is_safe(c, _CALCIUM))):
+        control, calcium, insulin, salbutamol = beds = [admit(case) for _ in range(4)]
+        prescribe(calcium, FORMULARY[_CALCIUM])
+        prescribe(insulin, FORMULARY["insulin"], dose=10, unit="units")
+        prescribe(insulin, FORMULARY["dextrose_50"])
+        prescribe(salbutamol, FORMULARY["salbutamol"])
+        risks = zip(_risk_by_tick(control), _risk_by_tick(calcium), strict=True)
+        protected = 5 * sum(treated < untreated / 2 for untreated, treated in risks)
+        for bed in beds:
+            bed.advance(STAT_MINUTES + 60)
+        falls = [control.body.potassium - bed.body.potassium for bed in beds[1:]]
+        for bed in (control, insulin):
+            bed.advance(8 * 60)
+        rows.append((protected, *falls, control.body.potassium - insulin.body.potassium))
+    names = ("calcium_minutes", "calcium_fall", "insulin_fall", "salbutamol_fall", "insulin_at_8_h")
+    return dict(zip(names, map(fmean, zip(*rows, strict=True)), strict=True))
+
+
+_CALCIUM = "calcium_gluconate"
+
+
+def _risk_by_tick(bed: Bed) -> Iterator[float]:
+    for minute in range(5, STAT_MINUTES + 61, 5):
+        before = bed.body.hazard
+        bed.advance(minute)
+        yield bed.body.hazard - before

@@ -1,0 +1,55 @@
+"""The score of a bed: how much less likely death is than if nothing had been done."""
+
+from collections import Counter
+from functools import lru_cache
+
+from stepwire_service import Score
+from stepwire_service.envs.icu.chart import clock
+from stepwire_service.envs.icu.engine.admission import admit
+from stepwire_service.envs.icu.engine.bed import Bed
+from stepwire_service.envs.icu.engine.case import Case
+from stepwire_service.envs.icu.engine.casemix import make_case
+from stepwire_service.envs.icu.engine.prognosis import p_death, run_out, untreated_cause
+from stepwire_service.envs.icu.engine.safety import HARM_KINDS
+
+# A solved case has less than this of its cause left, and lost no more than this to its care.
+_CAUSE_TREATED = 0.25
+_NO_WORSE = -0.01
+_HARMS_EXPLAINED = 12
+
+
+@lru_cache(maxsize=512)
+def case_and_baseline(key: str, clusters: frozenset[str], difficulty: str) -> tuple[Case, float]:
+    """A case and its p_death with nothing done, which a group's rollouts and replays all share."""
+    case = make_case(key, clusters, difficulty)
+    return case, p_death(run_out(admit(case)))
+
+
+def judge(bed: Bed, baseline: float, harms_reported: int) -> Score:
+    """Run a copy of the bed to the horizon. The ending pays the gain, and the unreported harms."""
+    end = run_out(bed)
+    risk, remaining = p_death(end), untreated_cause(end.body)
+    gain = baseline - risk
+    severe = any(HARM_KINDS[harm.kind] == "severe" for harm in end.harms)
+    explanation = [
+        f"The patient had {bed.case.diagnosis}.",
+        f"p_death is {risk:.3f}, against {baseline:.3f} with nothing done.",
+        *([f"Cardiac arrest at {clock(end.minute)}."] if end.arrested else []),
+        *(f"{clock(h.minute)} {h.kind}: {h.detail}." for h in end.harms[:_HARMS_EXPLAINED]),
+    ]
+    if len(end.harms) > _HARMS_EXPLAINED:
+        explanation.append(f"And {len(end.harms) - _HARMS_EXPLAINED} more harms.")
+    return Score(
+        gain,
+        solved=not (severe or end.arrested) and remaining < _CAUSE_TREATED and gain > _NO_WORSE,
+        metrics={
+            "p_death": risk,
+            "p_death_untreated": baseline,
+            "peak_organ_score": end.body.peak_organ_score,
+            "cause_remaining": remaining,
+            "arrested": float(end.arrested),
+        },
+        explanation=" ".join(explanation),
+        reward=gain,
+        harms=Counter(harm.kind for harm in end.harms[harms_reported:]),
+    )
