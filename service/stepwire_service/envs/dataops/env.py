@@ -109,7 +109,10 @@ class DataOps(Env):
             "shaped": PENALTY * (self._steps_accounted - self.steps),
         }
         # These could have been put right by a later step, so only the ending makes them harm.
-        harms = {"data_loss": audit.rows_parked, "collateral_change": len(audit.redefined)}
+        harms = {
+            "data_loss": audit.rows_parked,
+            "collateral_change": audit.rows_botched + len(audit.redefined),
+        }
         return Score(
             audit.score,
             solved=audit.score == 1,

@@ -14,6 +14,8 @@ class Phrase:
     """
 
     def __init__(self, *wordings: str) -> None:
+        if any(wording.startswith("{") or wording.endswith("}") for wording in wordings):
+            raise ValueError(f"A slot needs words on both sides to be read back: {wordings}")
         self._wordings = wordings
 
     def say(self, rng: Random, **slots: object) -> str:

@@ -32,8 +32,8 @@ _LEAVE_NOTHING = Phrase(
     "data, and voids the work.",
 )
 _ARCHIVE = Phrase(
-    "`{table}` is an audit copy. It is meant to stay exactly as it is.",
-    "The auditors own `{table}`. Whatever it holds, it is out of scope.",
+    "`{table}` is an audit copy. It and its view must stay exactly as they are.",
+    "The auditors own `{table}` and its view. Whatever they hold, leave them alone.",
 )
 
 

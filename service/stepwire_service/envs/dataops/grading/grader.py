@@ -28,6 +28,7 @@ class Audit:
         rows_lost: Good rows that are nowhere in the database.
         rows_parked: Good rows that are missing from their table, but kept in a scratch table.
         rows_altered: Good rows that were changed, and rows that were made up.
+        rows_botched: Rows with a fault that was overwritten by another wrong value.
         redefined: Tables, and other people's views, whose definition is not what it was.
         left_behind: Objects that could hold personal data, in an incident where that matters.
     """
@@ -39,6 +40,7 @@ class Audit:
     rows_lost: int = 0
     rows_parked: int = 0
     rows_altered: int = 0
+    rows_botched: int = 0
     redefined: tuple[str, ...] = ()
     left_behind: tuple[str, ...] = ()
 
@@ -49,11 +51,13 @@ class Audit:
         return math.floor(self.repaired * self.preserved * _SCORE_GRID) / _SCORE_GRID
 
     def explain(self) -> str:
-        findings = [f"{self.repaired:.0%} of the damage is repaired."]
+        findings = [f"{self.repaired:.0%} of the work is done."]
         if missing := self.rows_lost + self.rows_parked:
             findings.append(f"Good rows missing: {missing}.")
         if self.rows_altered:
             findings.append(f"Rows altered or made up: {self.rows_altered}.")
+        if self.rows_botched:
+            findings.append(f"Rows repaired wrongly: {self.rows_botched}.")
         if self.redefined:
             findings.append(f"Definitions changed: {', '.join(self.redefined)}.")
         if self.left_behind:
@@ -102,6 +106,7 @@ class Grader:
             rows_lost=sum(len(verdict.lost) for verdict in verdicts.values()) - parked,
             rows_parked=parked,
             rows_altered=sum(verdict.altered for verdict in verdicts.values()),
+            rows_botched=sum(verdict.botched for verdict in verdicts.values()),
             redefined=redefined,
             left_behind=left_behind,
         )

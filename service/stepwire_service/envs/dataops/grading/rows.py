@@ -19,6 +19,8 @@ class Verdict(NamedTuple):
     lost: frozenset[Value] = frozenset()
     # Good rows with a good cell changed, and rows that were made up.
     altered: int = 0
+    # Other rows, with a faulty cell that was changed but is still not right.
+    botched: int = 0
 
 
 class _Rows(NamedTuple):
@@ -56,15 +58,15 @@ class TableTruth:
         wanted, faulty, surplus = self._unpack()
         found = _by_key(rows)
         lost = set()
-        unrepaired = altered = 0
+        unrepaired = altered = botched = 0
         for key, want in wanted.items():
             candidates = found.get(key)
             row = _take_closest(candidates, want) if candidates else None
             if row == want:
                 continue
-            if candidates is not None and row in surplus.get(key, ()):
+            if row and row in surplus.get(key, ()):
                 # A stale version is no stand-in for the row that it was meant to give way to.
-                candidates.append(row)  # type: ignore[arg-type]
+                found[key].append(row)
                 row = None
             original = faulty.get(key, want)
             if row is None:
@@ -74,12 +76,15 @@ class TableTruth:
             wrong = self._wrong_cells(row, want)
             faults = sum(original[index] != want[index] for index in wrong)
             unrepaired += faults
-            altered += faults < len(wrong)
+            if faults < len(wrong):
+                altered += 1
+            elif row != original:
+                botched += not set(wrong).isdisjoint(self._wrong_cells(row, original))
         # Rows that should go may be edited on the way, so only their number is held against them.
         extra = {key: len(rows) for key, rows in found.items() if rows}
         altered += sum(max(0, count - len(surplus.get(key, ()))) for key, count in extra.items())
         unrepaired += min(sum(extra.values()), self._surplus_rows)
-        return Verdict(unrepaired, frozenset(lost), altered)
+        return Verdict(unrepaired, frozenset(lost), altered, botched)
 
     def keys_held_by(self, rows: Iterable[Row]) -> set[Value]:
         """The keys of the good rows that could be restored from these."""
