@@ -1,0 +1,91 @@
+"""Invents a schema, a record that fits it, and the facts that determine that record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+
+import jsonschema_rs
+
+from stepwire_service.envs.structured.builtin.compounds import Record
+from stepwire_service.envs.structured.builtin.domains import DOMAINS
+from stepwire_service.envs.structured.builtin.specs import Difficulty, Style
+from stepwire_service.envs.structured.faults import Fault, Path
+from stepwire_service.envs.structured.schemas.base import Schema
+from stepwire_service.envs.structured.schemas.coercion import coerce
+from stepwire_service.envs.structured.schemas.json_schema import (
+    compile_validator,
+    find_faults,
+    present_document,
+)
+from stepwire_service.envs.structured.values import Json, count_values
+
+_MOST_VALUES_FULLY_EXPLAINED = 500
+_OPENINGS = ("Now for {}.", "Next comes {}.", "As for {}:", "Here is {}.")
+
+
+class BuiltInSchema(Schema):
+    """A JSON Schema together with the cross-field rules that its descriptions state."""
+
+    accepts_empty = False
+
+    def __init__(self, record: Record, strict: bool) -> None:
+        title = record.noun.title().replace(" ", "")
+        super().__init__(title, {"title": title, **record.schema()})
+        self.lax = not strict
+        self._record = record
+
+    def check(self, value: Json) -> list[Fault]:
+        if self.lax:
+            value = coerce(value, self.shape)
+        if not self._validator.is_valid(value):
+            is_small = count_values(value) <= _MOST_VALUES_FULLY_EXPLAINED
+            return find_faults(self._validator, value, is_small)
+        return [
+            Fault("schema", rule.statement(), path, tuple(path + x for x in rule.involves(fields)))
+            for record, fields, path, _ in self._record.objects(value, (), "")
+            for rule in record.rules
+            if not rule.holds(fields)
+        ]
+
+    def present(self) -> str:
+        return present_document(self.document)
+
+    def rule_breaks(self, value: Json, rng: Random) -> Iterator[tuple[Path, Json]]:
+        breaks = [
+            ((*path, rule.target), rule.violation(fields, rng))
+            for record, fields, path, _ in self._record.objects(value, (), "")
+            for rule in record.rules
+        ]
+        return iter(rng.sample(breaks, len(breaks)))
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
+        return compile_validator(self.document)
+
+
+@dataclass(frozen=True, slots=True)
+class Invention:
+    record: Record
+    schema: BuiltInSchema
+    value: Json
+
+    @property
+    def domain(self) -> str:
+        return self.record.noun
+
+    def facts(self, rng: Random) -> str:
+        """Prose from which the value, and no other, follows."""
+        paragraphs = []
+        for record, fields, path, title in self.record.objects(self.value, (), ""):
+            opening = (
+                rng.choice(_OPENINGS).format(title) if path else f"This is about one {self.domain}."
+            )
+            paragraphs.append(" ".join([opening, *record.sentences(fields, rng)]))
+        return "\n\n".join(paragraphs)
+
+
+def invent(rng: Random, difficulty: Difficulty, strict: bool) -> Invention:
+    style = Style(rng, difficulty, rng.choice(("snake", "snake", "camel", "kebab")), strict)
+    record = rng.choice(DOMAINS).vary(style, 0)
+    return Invention(record, BuiltInSchema(record, strict), record.draw(rng))

@@ -1,0 +1,71 @@
+"""One task, and the grader that every reply goes through."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stepwire_service.envs.structured.demand import Demand
+from stepwire_service.envs.structured.editing.damage import Damage
+from stepwire_service.envs.structured.envelope import Envelope
+from stepwire_service.envs.structured.faults import Fault, RefusalError
+from stepwire_service.envs.structured.formats import Format
+from stepwire_service.envs.structured.schemas.base import Schema
+from stepwire_service.envs.structured.schemas.coercion import coerce
+from stepwire_service.envs.structured.values import Json
+
+Mode = Literal["generation", "editing"]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A judged reply. It passed if it has no faults, and all of its faults are of one stage."""
+
+    faults: tuple[Fault, ...]
+    answer: str | None = None
+    """The text inside the container, if the reply got that far."""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """What one seed asks for."""
+
+    schema: Schema
+    notation: Format
+    envelope: Envelope
+    prompt: str
+    solve: Callable[[], Json]
+    """Gives a winning value, or ABSENT if none can be found."""
+    origin: Mapping[str, str] = field(default_factory=dict)
+    demand: Demand | None = None
+    damage: Damage | None = None
+    refuses_empty: bool = False
+
+    @property
+    def mode(self) -> Mode:
+        return "generation" if self.damage is None else "editing"
+
+    def judge(self, reply: str) -> Verdict:
+        """Takes a reply through each stage until one fails. Never raises."""
+        answer = None
+        try:
+            answer = self.envelope.open(reply)
+            value = self.notation.read(answer, self.schema)
+        except RefusalError as refusal:
+            return Verdict((refusal.fault,), answer)
+        return Verdict(tuple(self.schema.check(value)) or self._check_content(value), answer)
+
+    def reply_with(self, value: Json) -> str:
+        """A well-formed reply that gives the value as its answer."""
+        reasoning = "I checked each value against the schema."
+        return self.envelope.wrap(self.notation.write(value, self.schema), reasoning)
+
+    def _check_content(self, value: Json) -> tuple[Fault, ...]:
+        if self.refuses_empty and is_empty(value, self.schema):
+            return (Fault("content", "the answer holds no values"),)
+        fault = self.demand and self.demand.check(value, self.schema)
+        return (fault,) if fault else ()
+
+
+def is_empty(value: Json, schema: Schema) -> bool:
+    """Whether nothing is left of the value once the schema has read it."""
+    return (coerce(value, schema.shape) if schema.lax else value) in ({}, [])

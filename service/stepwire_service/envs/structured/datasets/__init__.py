@@ -1,0 +1,1 @@
+"""Tasks from the operator's files."""

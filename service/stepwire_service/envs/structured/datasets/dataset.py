@@ -1,0 +1,104 @@
+"""A dataset: its playable rows by split, and a report on the rest."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+
+from stepwire_service.envs.structured.datasets.files import Record, might_hold_rows, read_records
+from stepwire_service.envs.structured.datasets.rows import Row, is_row, parse_row
+from stepwire_service.envs.structured.faults import UnusableError
+
+_SPLITS = ("train",) * 8 + ("validation", "test")
+
+
+def split_of(row_id: str) -> str:
+    """A row's split, by its id alone: eight in ten train, one validation and one test."""
+    return _SPLITS[int.from_bytes(_digest(row_id)[:8]) % len(_SPLITS)]
+
+
+def _digest(row_id: str) -> bytes:
+    return hashlib.sha256(row_id.encode()).digest()
+
+
+class Dataset:
+    """Loads every row, running its code, so that a bad one is known before any episode."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.problems: list[str] = []
+        self.accepting_empty: list[Row] = []
+        self.is_foreign = not any(is_row(record.fields) for record in records)
+        self._rows: dict[str, Row] = {}
+        self._broken: dict[str, str] = {}
+        for record in records:
+            self._add(record)
+        self._splits: dict[str, list[Row]] = {name: [] for name in _SPLITS}
+        # Hash order shuffles the rows, the same way whatever their order in the file.
+        for row_id in sorted(self._rows, key=_digest):
+            self._splits[split_of(row_id)].append(self._rows[row_id])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def split(self, name: str) -> list[Row]:
+        if self._splits[name]:
+            return self._splits[name]
+        if not self._rows:
+            raise UnusableError(f"none of its rows loads ({self.problems[0]})")
+        sizes = ", ".join(f"{len(rows)} {split}" for split, rows in self._splits.items())
+        raise UnusableError(f"it has no rows on the {name} split (it has {sizes})")
+
+    def named(self, row_id: str, split: str) -> Row:
+        if row_id not in self._rows:
+            reason = self._broken.get(row_id)
+            raise UnusableError(reason or f"it has no row with the problem_id {row_id!r}")
+        if split_of(row_id) == "test" and split != "test":
+            raise UnusableError(f"row {row_id!r} is held out: it plays only on the test split")
+        return self._rows[row_id]
+
+    def _add(self, record: Record) -> None:
+        try:
+            if record.problem:
+                raise UnusableError(record.problem)
+            row = parse_row(record.fields, record.place)
+            if row.id in self._rows:
+                raise UnusableError(f"it repeats the id {row.id!r} of {self._rows[row.id].place}")
+            schema = row.schema(True)
+            if row.erroneous_data is not None and not schema.check(row.erroneous_data):
+                raise UnusableError("its erroneous_data is valid")
+        except UnusableError as error:
+            self.problems.append(f"{record.place}: {error}")
+            if isinstance(record.fields, dict) and "problem_id" in record.fields:
+                row_id = str(record.fields["problem_id"])
+                self._broken[row_id] = f"row {row_id!r} does not load ({self.problems[-1]})"
+            return
+        self._rows[row.id] = row
+        if schema.accepts_empty:
+            self.accepting_empty.append(row)
+
+
+@cache
+def load_dataset(location: str) -> Dataset:
+    """Read once in a process, so that a later change to the file cannot disturb its episodes."""
+    return Dataset(read_records(location))
+
+
+def report_on(name: str, location: str) -> Iterator[str]:
+    """Warnings for the operator at start-up.
+
+    Raises:
+        UnusableError: The dataset cannot be read at all.
+    """
+    label = f"dataset {name!r}"
+    try:
+        dataset = load_dataset(location) if might_hold_rows(location) else None
+    except UnusableError as error:
+        raise UnusableError(f"{label}: {error}") from error
+    if dataset is None or dataset.is_foreign:
+        found = f" ({dataset.problems[0]})" if dataset is not None else ""
+        yield f"{label} holds no rows for structured, and is left to other environments{found}"
+        return
+    for problem in dataset.problems:
+        yield f"{label}, {problem}; the row is left out"
+    if dataset.accepting_empty:
+        count, first = len(dataset.accepting_empty), dataset.accepting_empty[0].place
+        yield f"{label}: {count} of {len(dataset)} rows accept an empty answer (first at {first})"

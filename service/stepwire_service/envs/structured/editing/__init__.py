@@ -1,0 +1,1 @@
+"""Editing tasks: breaking valid data, and knowing what a repair must keep."""

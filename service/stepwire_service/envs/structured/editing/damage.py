@@ -1,0 +1,157 @@
+"""Makes an editing task's data: proven broken, with a repair that is proven to win."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+
+from stepwire_service.envs.structured.demand import Demand
+from stepwire_service.envs.structured.editing.errors import PROPOSERS, Change, ErrorType, Place
+from stepwire_service.envs.structured.faults import Fault, Path, RefusalError
+from stepwire_service.envs.structured.formats import Format
+from stepwire_service.envs.structured.sampling import ExhaustedError, Sampler
+from stepwire_service.envs.structured.schemas.base import Schema
+from stepwire_service.envs.structured.schemas.shape import Shape
+from stepwire_service.envs.structured.values import ABSENT, Json, children, replaced, value_at
+
+_TRIES_FOR_A_TYPE = 60
+_WIDENINGS = 4
+_REPAIRS_FOR_A_WIDENING = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """Data to repair, and what a repair must keep."""
+
+    data: Json
+    demand: Demand
+    repair: Json
+    """A winning answer. ABSENT if the data came with a row and none was found."""
+    errors: tuple[tuple[str, Path], ...] = ()
+
+
+def undamaged(value: Json) -> Damage:
+    return Damage(value, Demand.keeping(value, ()), value)
+
+
+def inflict(
+    value: Json,
+    schema: Schema,
+    notation: Format,
+    error_types: Sequence[ErrorType],
+    count: int,
+    rng: Random,
+) -> Damage | None:
+    """Breaks a valid value in up to `count` separate places. None if no type applies."""
+    places = list(_places(value, schema.shape, (), False))
+    is_single = sum(not isinstance(place.value, (dict, list)) for place in places) < 2
+    data, kept = value, value
+    faults: list[Fault] = []
+    errors: list[tuple[str, Path]] = []
+    untried = list(error_types)
+    while untried and len(errors) < count:
+        error_type = rng.choice(untried)
+        changes = _changes(error_type, value, places, schema, notation, rng)
+        for path, new in islice(changes, _TRIES_FOR_A_TYPE):
+            if any(_overlaps(path, fault) for fault in faults):
+                continue
+            fault = _prove(value, (path, new), error_type, schema)
+            if fault is None or any(_overlaps(x, old) for x in fault.involves for old in faults):
+                continue
+            # The copies that make a list too long are not among the values to keep.
+            is_padded = fault.survivors is not None and len(new) > fault.survivors
+            to_keep = kept if is_padded else replaced(kept, path, new)
+            if not is_single and not Demand.keeping(to_keep, [*faults, fault]).pins_anything():
+                continue
+            broken = replaced(data, path, new)
+            if (errors and not schema.check(broken)) or _heals(broken, schema, notation):
+                continue
+            data, kept = broken, to_keep
+            faults.append(fault)
+            errors.append((error_type, path))
+            break
+        else:
+            untried.remove(error_type)
+    return Damage(data, Demand.keeping(kept, faults), value, tuple(errors)) if errors else None
+
+
+def assess(data: Json, schema: Schema) -> Damage | None:
+    """Works out what must survive of data that came broken. None if it is valid after all.
+
+    A cross-field rule runs only once its fields are valid, so some faults show only in a repair.
+    When no repair gets past such a fault, it frees its fields too.
+    """
+    faults = schema.check(data)
+    if not faults:
+        return None
+    errors = tuple(("supplied", fault.path) for fault in faults)
+    # The same for every seed, since what counts as a fault belongs to the row.
+    sampler = Sampler(Random(0))
+    for _ in range(_WIDENINGS):
+        demand = Demand.keeping(data, faults)
+        remaining: list[Fault] = []
+        for _ in range(_REPAIRS_FOR_A_WIDENING):
+            with suppress(ExhaustedError):
+                repair = sampler.mend(data, schema.shape, faults)
+                found = schema.check(repair)
+                if not found and not demand.check(repair, schema):
+                    return Damage(data, demand, repair, errors)
+                remaining = [fault for fault in found if fault not in faults] or remaining
+        faults = faults + remaining
+    return Damage(data, Demand.keeping(data, faults), ABSENT, errors)
+
+
+def _places(value: Json, shape: Shape, path: Path, is_required: bool) -> Iterator[Place]:
+    option = shape.option_for(value)
+    yield Place(path, value, option, is_required, is_required and shape.nullable)
+    for step, child in children(value):
+        yield from _places(child, shape.child(value, step), (*path, step), step in option.required)
+
+
+def _changes(
+    error_type: ErrorType,
+    value: Json,
+    places: list[Place],
+    schema: Schema,
+    notation: Format,
+    rng: Random,
+) -> Iterator[Change]:
+    """Proposals in random order, with every place that has any as likely as another to lead."""
+    if error_type == "validator_error" and not schema.has_opaque_rules:
+        yield from schema.rule_breaks(value, rng)
+        return
+    for place in rng.sample(places, len(places)):
+        proposals = list(PROPOSERS[error_type](place, notation))
+        yield from rng.sample(proposals, len(proposals))
+
+
+def _prove(value: Json, change: Change, error_type: ErrorType, schema: Schema) -> Fault | None:
+    """The change as a fault, if it alone makes the value fail, and in the way that was meant."""
+    path, new = change
+    faults = schema.check(replaced(value, path, new))
+    if not faults or (error_type == "validator_error") != all(f.involves for f in faults):
+        return None
+    if error_type == "validator_error":
+        # Nobody can tell which side of a broken rule was changed, so either may be mended.
+        involves = dict.fromkeys([path, *(x for fault in faults for x in fault.involves)])
+        return Fault("schema", error_type, faults[0].path, tuple(involves))
+    old = value_at(value, path)
+    is_resized = isinstance(old, list) and isinstance(new, list)
+    survivors = min(len(old), len(new)) if is_resized else None
+    return Fault("schema", error_type, path, survivors=survivors)
+
+
+def _overlaps(path: Path, fault: Fault) -> bool:
+    others = fault.involves or [fault.path]
+    return any(path[: len(other)] == other[: len(path)] for other in others)
+
+
+def _heals(broken: Json, schema: Schema, notation: Format) -> bool:
+    """Whether merely copying the data into the format would make it valid."""
+    if notation.has_null and notation.has_types:
+        return False
+    try:
+        return not schema.check(notation.read(notation.write(broken, schema), schema))
+    except (RefusalError, ValueError):
+        return False

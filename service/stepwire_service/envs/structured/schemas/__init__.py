@@ -1,0 +1,1 @@
+"""The schemas that answers are judged by: JSON Schema documents and Pydantic models."""

@@ -1,0 +1,176 @@
+"""Bounds the work of validating against a schema that anyone may have sent.
+
+The validator cannot be interrupted. References that fan out, or a large pattern against long
+text, could hold it for hours, so the work is counted before it starts.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from stepwire_service.envs.structured.faults import UnusableError, clip
+from stepwire_service.envs.structured.schemas import patterns
+from stepwire_service.envs.structured.schemas.references import Node, References, subschemas
+from stepwire_service.envs.structured.values import Json, children
+
+_MOST_SCHEMAS_FOR_A_VALUE = 2_000
+_LONGEST_CHAIN = 50
+_COSTLIEST_PATTERN = 1_000
+_MOST_PATTERN_STATES = 50_000
+
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_ANY_FIELD = ("additionalProperties", "unevaluatedProperties")
+_ANY_ITEM = ("items", "additionalItems", "unevaluatedItems", "contains")
+
+
+class Work(NamedTuple):
+    """Upper bounds for validating one value."""
+
+    visits: int
+    """Times that a schema is applied to a part of the value."""
+    matching: int
+    """Pattern states stepped through."""
+
+
+class _Load(NamedTuple):
+    """The schemas that apply to one value, each by id with how many times it does."""
+
+    counts: tuple[tuple[int, int], ...]
+    visits: int
+    text_cost: int
+    key_cost: int
+
+
+class Effort:
+    """Estimates the work that one schema takes.
+
+    Raises:
+        UnusableError: The schema is too costly whatever the value.
+    """
+
+    def __init__(self, document: Json) -> None:
+        self._references = References(document)
+        self._nodes: dict[int, Node] = {}
+        self._closures: dict[int, Counter[int]] = {}
+        self._names: set[str] = set()
+        self._longest_prefix = 0
+        self._survey(document)
+        self._root = self._load([(document, 1)])
+        self._descend = lru_cache(maxsize=512)(self._load_below)
+
+    def of(self, value: Json) -> Work:
+        visits = matching = 0
+        pending = [(value, self._root)]
+        while pending:
+            value, load = pending.pop()
+            visits += load.visits
+            if isinstance(value, str):
+                matching += load.text_cost * len(value)
+            elif isinstance(value, dict) and load.counts:
+                for key, child in value.items():
+                    matching += load.key_cost * len(key)
+                    named = key if key in self._names else None
+                    pending.append((child, self._descend(load, named)))
+            elif isinstance(value, list) and load.counts:
+                for index, child in enumerate(value):
+                    pending.append((child, self._descend(load, min(index, self._longest_prefix))))
+        return Work(visits, matching)
+
+    def _survey(self, document: Json) -> None:
+        pending = [document]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and id(node) not in self._nodes:
+                self._nodes[id(node)] = node
+                self._names.update(str(key) for key, _ in children(node.get("properties")))
+                self._longest_prefix = max(self._longest_prefix, len(_prefix(node)))
+                pending += [*subschemas(node), *self._references.possible_targets(node)]
+        for node in self._nodes.values():
+            self._closure(node, ())
+        _screen([x for node in self._nodes.values() for x in (*_text(node), *_keys(node))])
+
+    def _closure(self, node: Json, above: tuple[int, ...]) -> Counter[int]:
+        """The schemas that applying this one applies to the same value."""
+        if id(node) not in self._nodes:
+            return Counter()
+        if id(node) not in self._closures:
+            if id(node) in above:
+                raise UnusableError("its references loop without descending into the value")
+            if len(above) > _LONGEST_CHAIN:
+                raise UnusableError(f"it chains more than {_LONGEST_CHAIN} references")
+            closure = Counter([id(node)])
+            for part in self._same_value(node):
+                closure.update(self._closure(part, (*above, id(node))))
+                if closure.total() > _MOST_SCHEMAS_FOR_A_VALUE:
+                    raise UnusableError(
+                        f"it applies more than {_MOST_SCHEMAS_FOR_A_VALUE:,} schemas to one value"
+                    )
+            self._closures[id(node)] = closure
+        return self._closures[id(node)]
+
+    def _same_value(self, node: Node) -> Iterator[Json]:
+        yield from self._references.possible_targets(node)
+        keywords = (*_SAME_VALUE, "dependentSchemas", "dependencies")
+        yield from subschemas({keyword: node[keyword] for keyword in keywords if keyword in node})
+
+    def _load(self, applied: Iterable[tuple[Json, int]]) -> _Load:
+        counts: Counter[int] = Counter()
+        for node, times in applied:
+            for identity, count in self._closure(node, ()).items():
+                counts[identity] += count * times
+        text_cost = key_cost = 0
+        for identity, count in counts.items():
+            node = self._nodes[identity]
+            naming = self._closure(node.get("propertyNames"), ()).elements()
+            on_keys = [*_keys(node), *(x for name in naming for x in _text(self._nodes[name]))]
+            text_cost += count * sum(map(patterns.cost_per_character, _text(node)))
+            key_cost += count * sum(map(patterns.cost_per_character, on_keys))
+        return _Load(tuple(counts.items()), counts.total(), text_cost, key_cost)
+
+    def _load_below(self, load: _Load, step: str | int | None) -> _Load:
+        return self._load(
+            (child, count)
+            for identity, count in load.counts
+            for child in _below(self._nodes[identity], step)
+        )
+
+
+def _below(node: Node, step: str | int | None) -> list[Json]:
+    """The schemas that might apply to an item, a declared key or (for None) any other key."""
+    if isinstance(step, int):
+        return [*_prefix(node)[step : step + 1], *map(node.get, _ANY_ITEM)]
+    by_pattern = [child for _, child in children(node.get("patternProperties"))]
+    declared = node.get("properties")
+    if isinstance(declared, dict) and step in declared:
+        return [declared[step], *by_pattern]
+    return [*by_pattern, *map(node.get, _ANY_FIELD)]
+
+
+def _prefix(node: Node) -> list[Json]:
+    return [
+        x for key in ("prefixItems", "items") if isinstance(node.get(key), list) for x in node[key]
+    ]
+
+
+def _text(node: Node) -> list[str]:
+    return [node["pattern"]] if isinstance(node.get("pattern"), str) else []
+
+
+def _keys(node: Node) -> list[str]:
+    return [str(pattern) for pattern, _ in children(node.get("patternProperties"))]
+
+
+def _screen(found: list[str]) -> None:
+    if sum(map(patterns.size, set(found))) > _MOST_PATTERN_STATES:
+        raise UnusableError("its patterns are too large: use maxLength in place of long repeats")
+    for pattern in found:
+        if patterns.cost_per_character(pattern) > _COSTLIEST_PATTERN:
+            raise UnusableError(
+                f"the pattern {clip(pattern)!r} is too slow: use maxLength in place of long repeats"
+            )
+        if not patterns.is_linear(pattern):
+            raise UnusableError(
+                f"the pattern {clip(pattern)!r} is malformed, too large, or uses lookaround or a "
+                "backreference, which cannot be matched in linear time"
+            )
