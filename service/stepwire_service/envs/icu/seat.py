@@ -303,7 +303,7 @@ class Icu(Env):
         """
         bed = self.bed
         start, until = bed.minute, bed.minute + minutes
-        stride = 15 if minutes <= 60 else 60
+        stride = 15 if minutes <= 60 else 60 if minutes <= 240 else 120
         trend = []
         while True:
             reading_due = (bed.minute // stride + 1) * stride

@@ -95,7 +95,8 @@ TARGETS: dict[trials.Trial, tuple[Target, ...]] = {
         Target("stat_in_an_hour", "Stat results within an hour (%)",
                "90, a goal", "Hawkins 2007", 90, _INF),
         Target("first_growth", "First culture report (median h)", "17.9", "Magri 2023", 17.5, 18.5),
-        Target("susceptibilities", "Susceptibilities (median h)", "36", "Magri 2023", 36, 60),
+        Target("susceptibilities", "Susceptibilities (median h)",
+               "36; 54-74 elsewhere", "Magri 2023", 36, 60),
     ),
     trials.tidal_volume: (
         Target("tidal_volume", "Tidal volume 12, not 6 mL/kg (points)",

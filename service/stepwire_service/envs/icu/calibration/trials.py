@@ -145,7 +145,7 @@ def turnaround(size: int, track: Track) -> Figures:
         stat += [labs.turnaround(bed, test, stat=True) for test in tests]
         if cultures.grows(bed, cultures.BLOOD):
             labs.order_lab(bed, cultures.BLOOD, stat=True)
-            bed.advance(case.timeline.horizon)
+            bed.advance(bed.horizon)
             hours = [entry.minute / 60 for entry in bed.log if entry.name == cultures.BLOOD]
             growth += hours[:1]
             identified += hours[1:]

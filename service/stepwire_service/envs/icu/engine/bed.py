@@ -56,6 +56,7 @@ class Bed:
         self.pharmacy = Pharmacy(case.person.weight_kg, susceptible)
         self.effects = NO_EFFECTS
         self.minute = 0
+        self.horizon = case.timeline.horizon
         self.arrested = False
         self.support = "room_air"
         self.log: list[Entry] = []
@@ -85,7 +86,7 @@ class Bed:
 
     @property
     def is_over(self) -> bool:
-        return self.arrested or self.minute >= self.case.timeline.horizon
+        return self.arrested or self.minute >= self.horizon
 
     @property
     def alarms(self) -> list[str]:
@@ -121,11 +122,11 @@ class Bed:
     def advance(self, until: int, *, stop_if_called: bool = False) -> bool:
         """Run the clock to `until`, the horizon or an arrest. Returns whether the nurse called."""
         timeline, events, body = self.case.timeline, self._events, self.body
-        until = min(until, timeline.horizon)
+        until = min(until, self.horizon)
         self._called = False
         while self.minute < until and not self.arrested:
             start = self._ticked_to
-            length = timeline.fine_tick if start < timeline.fine_until else timeline.coarse_tick
+            length = timeline.tick_after(start)
             end = start + length
             minute = end if end < until else until
             if events and events[0][0] < minute:

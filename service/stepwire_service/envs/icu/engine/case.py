@@ -8,12 +8,21 @@ from stepwire_service.envs.icu.engine.noise import Noise
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    """The grid of ticks, in minutes. No action can move it. Tick lengths divide half an hour."""
+    """The grid of ticks, which no action can move."""
 
-    horizon: int = 72 * 60
-    fine_until: int = 6 * 60
-    fine_tick: int = 5
-    coarse_tick: int = 15
+    # The minute at which each phase ends, and the length of its ticks, which divides half an hour.
+    phases: tuple[tuple[int, int], ...] = ((6 * 60, 5), (24 * 60, 15), (72 * 60, 30))
+
+    @property
+    def horizon(self) -> int:
+        return self.phases[-1][0]
+
+    def tick_after(self, minute: int) -> int:
+        """The length of the tick that starts at this minute."""
+        for end, length in self.phases:
+            if minute < end:
+                return length
+        return self.phases[-1][1]
 
 
 @dataclass(frozen=True, slots=True)

@@ -127,8 +127,8 @@ def _finish_body(body: Body, person: Person, noise: Noise) -> None:
     if not body.insulin_lack:
         body.glucose = body.usual_glucose + 90 * body.inflammation
     body.creatinine = person.usual_creatinine / (1 - 0.9 * body.kidney)
-    body.platelets -= 120 * body.inflammation
+    body.platelets -= 170 * body.inflammation
     settle(body)
     body.lactate = 1 + 3 * body.inflammation + 10 * body.shortfall
-    body.brain = 0.2 * body.inflammation + 0.3 * body.shortfall + 0.02 * body.ketones
+    body.brain = 0.3 * body.inflammation + 0.3 * body.shortfall + 0.02 * body.ketones
     settle(body)

@@ -107,9 +107,9 @@ def _septic_shock(draft: Draft) -> None:
     draft.diagnosis, draft.story, draft.signs = source.diagnosis, source.story, source.signs
     body.virulence = draft.scale(0.45, 0.95)
     body.volume = draft.scale(-0.5, -1.5)
-    body.kidney = draft.scale(0.15, 0.45)
-    body.liver = 0.3 if site == "bile" else 0.05
-    body.lung = draft.scale(0.03, 0.15)
+    body.kidney = draft.scale(0.2, 0.62)
+    body.liver = draft.scale(0.02, 0.14) + (0.2 if site == "bile" else 0.0)
+    body.lung = draft.scale(0.05, 0.3)
     draft.infect(site, source.organisms, source.difficult)
     if draft.noise.chance("lesion", source.lesion_rate):
         draft.lesion, body.nidus = source.lesion, 0.55
@@ -247,12 +247,12 @@ class Condition:
 
 
 CONDITIONS = {
-    "septic_shock": Condition(_septic_shock, 18, (40, 88), -2.3, "sepsis"),
-    "pneumonia_ards": Condition(_pneumonia_ards, 13, (35, 85), -2.2, "pneumonia"),
+    "septic_shock": Condition(_septic_shock, 18, (40, 88), -2.7, "sepsis"),
+    "pneumonia_ards": Condition(_pneumonia_ards, 13, (35, 85), -2.55, "pneumonia"),
     "dka": Condition(_dka, 12, (18, 55), -4.4, "ketoacidosis"),
     "hyperkalemia": Condition(_hyperkalemia, 12, (45, 88), -3.9, "kidney failure"),
     "gi_bleed": Condition(_gi_bleed, 13, (40, 88), -3.6, "gastrointestinal bleeding"),
-    "cardiogenic_shock": Condition(_cardiogenic_shock, 13, (50, 88), -2.4, "cardiogenic shock"),
+    "cardiogenic_shock": Condition(_cardiogenic_shock, 13, (50, 88), -2.5, "cardiogenic shock"),
     "pulmonary_embolism": Condition(_pulmonary_embolism, 11, (30, 85), -2.7, "pulmonary embolism"),
     "stable_mimic": Condition(_stable_mimic, 8, (25, 80), -4.8, "nothing serious"),
 }

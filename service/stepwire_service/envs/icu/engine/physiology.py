@@ -27,7 +27,7 @@ APNEA = 0.8
 
 
 def tick(body: Body, effects: Effects, hours: float, wobble: list[float]) -> None:
-    """Advance by `hours`, at most a quarter. `wobble` holds this hour's normal deviates."""
+    """Advance by `hours`, at most half of one. `wobble` holds this hour's normal deviates."""
     if body.infection:
         _infection(body, effects, hours)
     if body.embolus or body.coronary:
@@ -80,6 +80,9 @@ def _blood(body: Body, effects: Effects, hours: float) -> None:
         body.platelets += hours * 30.0 * effects["platelets"]
         body.volume += 0.28 * units
         body.treatment_burden += 0.05 * units
+        if body.bleeding and body.hemoglobin > 7.0:
+            # Rebleeding, which mostly comes after the horizon.
+            body.treatment_burden += 0.14 * hours * red_cells * min(2.0, body.hemoglobin - 7.0)
     factors = effects["clotting_factors"]
     if factors:
         body.coagulopathy /= 1.0 + hours * factors
@@ -128,7 +131,9 @@ def _fluids(body: Body, effects: Effects, hours: float) -> None:
         intake = -0.03 * volume
     drained = diuresis * 0.5 / (edema + 0.5) + osmotic
     volume += hours * (0.6 * given + intake - leak - drained)
-    edema += hours * (0.25 * given + leak - from_edema - 0.03 * clearance * body.pump**3 * edema)
+    edema += hours * (
+        0.25 * given + leak - from_edema - 0.03 * clearance * body.pump * body.pump * edema
+    )
     body.volume = -4.0 if volume < -4.0 else volume
     body.edema = 0.0 if edema < 0.0 else 20.0 if edema > 20.0 else edema
     body.potassium_store -= hours * (0.1 * diuresis + 0.3 * osmotic)
@@ -197,7 +202,7 @@ def _breathing(body: Body, effects: Effects, hours: float) -> None:
     else:
         strain = 0.05 * (shunt - 0.45) * (1.0 - body.assist) if shunt > 0.45 else 0.0
     body.lung += hours * ((injury + 0.6 * strain) * (1.0 - lung) - 0.015 * lung)
-    body.treatment_burden += hours * 0.5 * strain
+    body.treatment_burden += hours * 0.9 * strain
 
 
 def _metabolism(body: Body, effects: Effects, hours: float, wobble: float) -> None:
@@ -208,9 +213,10 @@ def _metabolism(body: Body, effects: Effects, hours: float, wobble: float) -> No
     if lack:
         starving = lack / (1.0 + 80.0 * insulin * insulin)
         wanted += 550.0 * starving
-        ketones += hours * (0.3 * starving - ketones * (0.018 + 0.17 * action))
+        ketones += hours * (0.38 * starving - ketones * (0.018 + 0.17 * action))
         body.ketones = ketones
-    control = 0.5 * (1.0 - 0.85 * lack) * (1.0 - 0.6 * body.kidney)
+    # Meals and the liver hold glucose steady, but not in ketosis or kidney failure.
+    control = 0.5 * (1.0 - 0.6 * body.kidney) / (1.0 + lack * ketones)
     uptake = action * (28.0 + 0.12 * glucose) / (1.0 + 0.08 * ketones) * (1.0 + 0.25 * wobble)
     glucose += hours * (
         control * (wanted * (1.0 + 0.08 * wobble) - glucose) + 4.0 * effects["dextrose"] - uptake
@@ -230,7 +236,7 @@ def _metabolism(body: Body, effects: Effects, hours: float, wobble: float) -> No
     # Insulin and beta agonists only hide potassium in the cells. Urine or dialysis removes it.
     agonist = effects["beta_agonist"]
     shift = 1.05 * action + 1.6 * agonist / (agonist + 1.0)
-    body.potassium_shift += hours * 2.5 * (shift - body.potassium_shift)
+    body.potassium_shift += hours / (hours + 0.35) * (shift - body.potassium_shift)
     store = body.potassium_store
     excess = store - 4.1
     excretion = 0.12 * body.clearance * (1.0 - body.renal_failure) if excess > 0.0 else 0.015
@@ -264,7 +270,9 @@ def _organs(body: Body, effects: Effects, hours: float) -> None:
     body.brain += hours * (insult * (1.0 - body.brain) - 0.05 * body.brain)
 
     # Damage saturates and never heals: so the first hours of delay cost the most.
-    insult = 0.1 * body.infection * inflammation + 0.12 * shortfall + 0.15 * starved
+    insult = (
+        0.45 * body.infection * body.infection * inflammation + 0.12 * shortfall + 0.15 * starved
+    )
     body.damage += hours * insult * (1.0 - body.damage)
     # A smooth SOFA score of the true injuries. The charted one would reward withholding pressors.
     score = (

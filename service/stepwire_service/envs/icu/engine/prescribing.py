@@ -54,7 +54,7 @@ def prescribe(
             raise OrderError(f"{label} is not an infusion, so it cannot be titrated.")
         hours = form.every_hours if every_hours is None else every_hours
         every = round(60 * hours)
-        least = max(60, form.minutes + 15)
+        least = max(60, form.minutes + 30)
         if hours and every < least:
             raise OrderError(f"Doses of {drug.name} must be at least {least} min apart.")
         given = 0

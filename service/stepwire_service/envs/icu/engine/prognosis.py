@@ -6,8 +6,8 @@ from stepwire_service.envs.icu.engine.bed import Bed
 from stepwire_service.envs.icu.engine.body import Body
 
 # Weights in the log odds of dying after the horizon.
-_PER_ORGAN_POINT = 0.14
-_FULL_DAMAGE = 0.8
+_PER_ORGAN_POINT = 0.16
+_FULL_DAMAGE = 1.15
 _UNTREATED_CAUSE = 1.8
 
 
@@ -16,7 +16,7 @@ def run_out(bed: Bed) -> Bed:
     if bed.is_over:
         return bed
     twin = bed.fork()
-    twin.advance(bed.case.timeline.horizon)
+    twin.advance(bed.horizon)
     return twin
 
 

@@ -85,7 +85,8 @@ def _looks_septic(notes: Notes) -> bool:
     if notes.says("examination", "tenderness"):
         return True
     # Full neck veins point to the heart, and a wet chest waits for its film.
-    if notes.says("examination", "veins distended") or notes.vitals["temp_c"] < 37.6:
+    heart = notes.says("examination", "veins distended") or _is_congested(notes)
+    if heart or notes.says("echo", "Dilated") or notes.vitals["temp_c"] < 37.6:
         return False
     if notes.says("examination", "crackles") and "chest_xray" not in notes.reports:
         return False
