@@ -1,5 +1,8 @@
 """The Python client of Stepwire."""
 
+from typing import TYPE_CHECKING
+
+from stepwire._lazy import lazy_attributes
 from stepwire.errors import (
     BadRequestError,
     DeadlineExceededError,
@@ -39,12 +42,29 @@ from stepwire.values import (
     ToolCall,
 )
 
+if TYPE_CHECKING:
+    from stepwire._blocking import Client, Session
+    from stepwire._client import AsyncClient
+    from stepwire._session import AsyncSession
+else:
+    __getattr__ = lazy_attributes(
+        __name__,
+        {
+            "stepwire._blocking": ["Client", "Session"],
+            "stepwire._client": ["AsyncClient"],
+            "stepwire._session": ["AsyncSession"],
+        },
+    )
+
 __all__ = [
     "Action",
+    "AsyncClient",
+    "AsyncSession",
     "Attachment",
     "BadRequestError",
     "Budget",
     "BudgetRule",
+    "Client",
     "Cost",
     "Credit",
     "DeadlineExceededError",
@@ -60,6 +80,7 @@ __all__ = [
     "Observation",
     "OverloadedError",
     "SealedError",
+    "Session",
     "SessionClosedError",
     "SessionExistsError",
     "Split",

@@ -112,14 +112,18 @@ class ListEnvironmentsResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ENVIRONMENTS_FIELD_NUMBER: builtins.int
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: builtins.int
+    max_message_bytes: builtins.int
+    """The largest message that this server reads or writes."""
     @property
     def environments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___EnvironmentInfo]: ...
     def __init__(
         self,
         *,
         environments: collections.abc.Iterable[Global___EnvironmentInfo] | None = ...,
+        max_message_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["environments", b"environments"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["environments", b"environments", "max_message_bytes", b"max_message_bytes"]) -> None: ...
 
 Global___ListEnvironmentsResponse: typing_extensions.TypeAlias = ListEnvironmentsResponse
 
@@ -414,17 +418,28 @@ class StateResponse(google.protobuf.message.Message):
     TOTAL_REWARD_FIELD_NUMBER: builtins.int
     COST_FIELD_NUMBER: builtins.int
     STATE_JSON_FIELD_NUMBER: builtins.int
+    OPENING_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    SKIP_RECORD_FIELD_NUMBER: builtins.int
     steps: builtins.int
     done: builtins.bool
     total_reward: builtins.float
     state_json: builtins.str
     """The environment's own view of its state."""
+    attempt: builtins.int
+    model: builtins.str
+    skip_record: builtins.bool
     @property
     def episode(self) -> stepwire.v1.episode_pb2.Episode:
         """With the seed, version, actions and digest filled in: enough to resume anywhere."""
 
     @property
     def cost(self) -> stepwire.v1.episode_pb2.Cost: ...
+    @property
+    def opening(self) -> Global___ResetResponse:
+        """The reply that opened the session, and what its Reset said, for a client that takes it over."""
+
     def __init__(
         self,
         *,
@@ -434,9 +449,13 @@ class StateResponse(google.protobuf.message.Message):
         total_reward: builtins.float = ...,
         cost: stepwire.v1.episode_pb2.Cost | None = ...,
         state_json: builtins.str = ...,
+        opening: Global___ResetResponse | None = ...,
+        attempt: builtins.int = ...,
+        model: builtins.str = ...,
+        skip_record: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cost", b"cost", "episode", b"episode"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cost", b"cost", "done", b"done", "episode", b"episode", "state_json", b"state_json", "steps", b"steps", "total_reward", b"total_reward"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["cost", b"cost", "episode", b"episode", "opening", b"opening"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "cost", b"cost", "done", b"done", "episode", b"episode", "model", b"model", "opening", b"opening", "skip_record", b"skip_record", "state_json", b"state_json", "steps", b"steps", "total_reward", b"total_reward"]) -> None: ...
 
 Global___StateResponse: typing_extensions.TypeAlias = StateResponse
 

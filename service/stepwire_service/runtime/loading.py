@@ -13,15 +13,8 @@ from types import ModuleType
 
 from stepwire._text import suggest
 from stepwire_service.env.base import Env
-from stepwire_service.runtime.spec import LoadError
-
-ENVS_GROUP = "stepwire.envs"
-HOSTS_GROUP = "stepwire.hosts"
-"""Entry points for `HOST:TARGET` specs. Each is a function from a target to an Env class."""
-
-
-def installed_names() -> list[str]:
-    return sorted(entry_points(group=ENVS_GROUP).names)
+from stepwire_service.runtime.errors import LoadError
+from stepwire_service.runtime.installed import ENVS_GROUP, HOSTS_GROUP, installed_names
 
 
 def load_all(specs: Iterable[str]) -> list[type[Env]]:

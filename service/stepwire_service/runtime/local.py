@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self, TypeVar, cast
@@ -22,6 +22,7 @@ from stepwire import (
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.env.base import Env
 from stepwire_service.runtime import replay
+from stepwire_service.runtime.loading import load_one
 from stepwire_service.runtime.player import Player, run_now
 from stepwire_service.runtime.spec import EnvSpec
 
@@ -31,7 +32,7 @@ _T = TypeVar("_T")
 @lru_cache(maxsize=64)
 def _prepared(env_class: type[Env], datasets: tuple[tuple[str, str], ...]) -> EnvSpec:
     spec = EnvSpec(env_class, dict(datasets))
-    list(env_class.prepare(spec.datasets))
+    spec.prepare()
     return spec
 
 
@@ -163,3 +164,13 @@ class LocalSession:
 
     def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
         return self._runner.run(work) if self._runner else run_now(work)
+
+
+def reference_episodes(spec: str, seeds: Iterable[int], **settings: Any) -> Iterator[Episode]:
+    """The reference's episode for each seed, with the keywords of `LocalSession`."""
+    env = load_one(spec)
+    for seed in seeds:
+        with LocalSession(env, seed=seed, **settings) as session:
+            for _ in session.reference_steps():
+                pass
+            yield session.episode

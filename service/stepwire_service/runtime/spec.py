@@ -7,21 +7,18 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from stepwire import BadRequestError, StepwireError
+from stepwire import BadRequestError
 from stepwire._text import compact_json
 from stepwire.v1 import environment_pb2 as calls
-from stepwire_service.env.base import Env
+from stepwire_service.env.base import ConfigError, Env
 from stepwire_service.env.tools import PlainSchema, find_tools
 from stepwire_service.runtime.actions import describe_problems, nested_deeper_than
+from stepwire_service.runtime.errors import LoadError
 from stepwire_service.runtime.harm import SEVERITIES
 from stepwire_service.runtime.limits import EpisodeLimits
 
 _HOOKS = ("reset", "respond", "grade", "skip", "state", "close")
 _DEFAULT_LIMITS = EpisodeLimits()
-
-
-class LoadError(StepwireError):
-    """An environment cannot be found, or breaks the contract in a way that shows before play."""
 
 
 class EnvSpec:
@@ -50,6 +47,13 @@ class EnvSpec:
             raise LoadError(f"Cannot serve {env_class.__qualname__}. {error}") from error
         self.name = env_class.name
         self.cost_kinds = env_class.cost_kinds
+
+    def prepare(self) -> list[str]:
+        """Let the environment load what its episodes share. Returns its warnings."""
+        try:
+            return [f"{self.name}: {note}" for note in self.env_class.prepare(self.datasets)]
+        except ConfigError as error:
+            raise LoadError(f"Cannot serve {self.name}. {error}") from error
 
     def describe(self) -> calls.EnvironmentInfo:
         env = self.env_class

@@ -1,0 +1,324 @@
+"""A session: one episode in play."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator
+from dataclasses import replace
+from typing import Any, Self
+
+from stepwire import errors, wire
+from stepwire._connection import OnPartial
+from stepwire._failures import TRANSIENT
+from stepwire._tether import Tether
+from stepwire.v1 import environment_pb2 as calls
+from stepwire.v1 import episode_pb2 as pb
+from stepwire.values import (
+    Action,
+    EnvironmentInfo,
+    Episode,
+    Grade,
+    Observation,
+    State,
+    StepResult,
+    Tool,
+    revealed,
+)
+
+_IN_DOUBT = (*TRANSIENT, errors.DeadlineExceededError, errors.UnauthenticatedError)
+"""Failures that leave open whether some try of the step was applied."""
+_PARTIALS_HELD = 4096
+
+
+class AsyncSession:
+    """One episode in play. It outlives connections, and servers too if it is deterministic.
+
+    Its calls run one at a time, in the order made. A `timeout` gives up sooner than the client's.
+
+    Attributes:
+        id: Its name on the server.
+        system_prompt: The environment's instructions to the model. May be empty.
+        observation: The task, before any action.
+        max_steps: The step at which the episode is truncated.
+        last_step: The latest result, or None before the first.
+    """
+
+    def __init__(self, tether: Tether, opening: calls.ResetResponse) -> None:
+        self.id = tether.id
+        self.system_prompt = opening.system_prompt
+        self.observation = wire.read_observation(opening.observation)
+        self.max_steps = opening.max_steps
+        self.last_step = (
+            wire.read_result(opening.last_step) if opening.HasField("last_step") else None
+        )
+        self._tether = tether
+        self._unsettled: Action | None = None
+        self._busy = False
+        self._next_in_line: list[asyncio.Future[None]] = []
+        self._closed = False
+
+    @property
+    def info(self) -> EnvironmentInfo:
+        """The environment, as its server describes it."""
+        return self._tether.info
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return self._tether.info.tools
+
+    @property
+    def steps(self) -> int:
+        """How many steps have given a result."""
+        return len(self._tether.actions)
+
+    @property
+    def done(self) -> bool:
+        return self.last_step is not None and self.last_step.done
+
+    @property
+    def attempt(self) -> int:
+        """How often the session has been resumed. Pass a higher one to `resume` to take it over."""
+        return self._tether.attempt
+
+    @property
+    def sealed(self) -> bool:
+        """Whether this is a sealed case, whose seed, digest and episode raise SealedError."""
+        return self._tether.sealed
+
+    @property
+    def seed(self) -> int:
+        return int(revealed(self._tether.start.seed, "seed"))
+
+    @property
+    def digest(self) -> str:
+        return revealed(self._tether.digest or None, "digest")
+
+    @property
+    def episode(self) -> Episode:
+        """The episode so far: enough to resume or grade it on any server."""
+        revealed(self._tether.start.seed, "episode")
+        return self._tether.episode()
+
+    async def step(self, action: Action, *, timeout: float | None = None) -> StepResult:
+        """Apply one action. A mistake in it gives a result whose observation `is_error`.
+
+        A step that timed out or was cancelled may still be applied. Calling again with the same
+        action is a retry, and gives that step's result. Any other call first settles that step.
+        """
+        reply = self._send_step(action) if timeout is None else None
+        if reply is not None:
+            return await self._collect_step(action, reply)
+        async with self._turn(timeout):
+            return await self._step_in_turn(action)
+
+    async def stream(
+        self, action: Action, *, timeout: float | None = None
+    ) -> AsyncGenerator[Observation | StepResult, None]:
+        """Like `step`, but yields each partial observation as it comes, and the result last.
+
+        Partials are a preview: a retry may repeat them, and a slow reader may miss some.
+        """
+        events: asyncio.Queue[Observation | None] = asyncio.Queue()
+
+        def on_partial(partial: pb.Observation) -> None:
+            if events.qsize() < _PARTIALS_HELD:
+                events.put_nowait(wire.read_observation(partial))
+
+        async def step() -> StepResult:
+            async with self._turn(timeout):
+                return await self._step_in_turn(action, on_partial)
+
+        stepping = asyncio.create_task(step())
+        stepping.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (partial := await events.get()) is not None:
+                yield partial
+            yield stepping.result()
+        finally:
+            if not stepping.cancel() and not stepping.cancelled():
+                stepping.exception()  # Nobody is left to want it.
+
+    async def grade(self, *, credit: bool = False, timeout: float | None = None) -> Grade:
+        """Judge the episode as if it ended now. With `credit`, also say what each step changed."""
+        if not credit and self.last_step and (final := self.last_step.grade):
+            return final
+        async with self._turn(timeout):
+            await self._settle()
+            reply = await self._tether.call(self._tether.write_grade, credit)
+        return wire.read_grade(reply.grade.grade)
+
+    async def state(self, *, timeout: float | None = None) -> State:
+        """The session as its trainer sees it. Keep it from the model."""
+        async with self._turn(timeout):
+            await self._settle()
+            reply = await self._tether.call(self._tether.write_state)
+        return wire.read_state(reply.state)
+
+    def fork(self, at: int | None = None) -> "Opening":
+        """Open a new session that has this one's first `at` actions: by default, all of them."""
+        return Opening(self._fork(at))
+
+    async def close(self) -> None:
+        """Free the session, and stop any call that it is running. Never raises, and may repeat."""
+        if self._closed:
+            return
+        self._closed = True
+        tether, cancel = self._tether, self._busy or self._unsettled is not None
+        tether.server.load -= 1
+        try:
+            await tether.server.send(tether.write_close, cancel)
+        except errors.UnavailableError:
+            await asyncio.shield(tether.servers.in_background(tether.close(cancel)))
+        except errors.StepwireError:
+            pass  # It expires there.
+        except asyncio.CancelledError:
+            tether.servers.in_background(tether.close(cancel))
+            raise
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} of {self.info.name}, {self.steps} steps>"
+
+    def _send_step(self, action: Action) -> asyncio.Future[calls.Reply] | None:
+        """Take the turn and send a step, unless something must come first."""
+        tether = self._tether
+        if self._busy or self._closed or self._unsettled is not None:
+            return None
+        if tether.adrift or not tether.server.live:
+            return None
+        reply = tether.server.send(tether.write_step, action)
+        self._busy, self._unsettled = True, action
+        return reply
+
+    async def _collect_step(self, action: Action, reply: asyncio.Future[calls.Reply]) -> StepResult:
+        """Finish what `_send_step` began."""
+        try:
+            return self._accept(action, await reply)
+        except errors.StepwireError as failure:
+            return await self._deliver(action, None, failure)
+        finally:
+            self._end_turn()
+
+    async def _step_in_turn(
+        self, action: Action, on_partial: OnPartial | None = None
+    ) -> StepResult:
+        wire.write_action(action, pb.Action())  # What cannot be sent must not be left unsettled.
+        if action != self._unsettled:
+            await self._settle()
+        return await self._deliver(action, on_partial)
+
+    async def _deliver(
+        self,
+        action: Action,
+        on_partial: OnPartial | None = None,
+        failure: errors.StepwireError | None = None,
+    ) -> StepResult:
+        tether = self._tether
+        write = tether.write_stream_step if on_partial else tether.write_step
+        self._unsettled = action
+        try:
+            return self._accept(action, await tether.call(write, action, on_partial, failure))
+        except errors.StepwireError as error:
+            if not isinstance(error, _IN_DOUBT):
+                self._unsettled = None
+            raise
+
+    async def _settle(self) -> None:
+        """Learn the fate of a step that was given up on, by sending it again."""
+        if self._unsettled is not None:
+            with contextlib.suppress(errors.EnvironmentFailedError, errors.EpisodeOverError):
+                await self._deliver(self._unsettled)
+
+    def _accept(self, action: Action, reply: calls.Reply) -> StepResult:
+        self.last_step = result = wire.read_result(reply.step.result)
+        self._tether.actions.append(action)
+        self._tether.digest = result._digest or ""
+        self._unsettled = None
+        return result
+
+    async def _fork(self, at: int | None) -> "AsyncSession":
+        async with self._turn(None):
+            await self._settle()
+        episode, tether = self.episode, self._tether
+        if not self.info.deterministic:
+            raise errors.NotDeterministicError(
+                f"Forking needs replay, and {episode.env} is not deterministic."
+            )
+        if at is not None and at != self.steps:
+            if not 0 <= at < self.steps:
+                raise errors.BadRequestError(f"Cannot fork at {at}: there are {self.steps} steps.")
+            episode = replace(episode, actions=episode.actions[:at], digest="")
+        return await open_session(
+            Tether(tether.servers, episode, None, 0, tether.model, tether.record)
+        )
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, timeout: float | None) -> AsyncIterator[None]:
+        # Not an asyncio.Lock, which `_send_step` could not take without awaiting.
+        async with deadline(timeout):
+            while self._busy:
+                self._next_in_line.append(turn := asyncio.get_running_loop().create_future())
+                await turn
+            if self._closed:
+                raise errors.SessionClosedError(f"The session {self.id!r} was closed.")
+            self._busy = True
+            try:
+                yield
+            finally:
+                self._end_turn()
+
+    def _end_turn(self) -> None:
+        self._busy = False
+        if self._next_in_line:
+            for turn in self._next_in_line:
+                if not turn.done():
+                    turn.set_result(None)
+            self._next_in_line.clear()
+
+
+class Opening(Coroutine[Any, Any, AsyncSession]):
+    """A session that is opening. Await it, or use `async with`, which closes it on every exit."""
+
+    def __init__(self, opening: Coroutine[Any, Any, AsyncSession]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, AsyncSession]:
+        return self._opening.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        return self._opening.send(value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._opening.throw(*exception)
+
+    def close(self) -> None:
+        self._opening.close()
+
+    async def __aenter__(self) -> AsyncSession:
+        self._session = await self._opening
+        return self._session
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._session.close()
+
+
+async def open_session(tether: Tether, timeout: float | None = None) -> AsyncSession:
+    if timeout is None:
+        return AsyncSession(tether, await tether.open())
+    async with deadline(timeout):
+        return AsyncSession(tether, await tether.open())
+
+
+@contextlib.asynccontextmanager
+async def deadline(seconds: float | None) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds) as clock:
+            yield
+    except TimeoutError:
+        if clock.expired():
+            raise errors.DeadlineExceededError(f"No reply in {seconds:g} s.") from None
+        raise

@@ -1,0 +1,89 @@
+"""`stepwire bench`"""
+
+from typing import Any
+
+import click
+
+from stepwire import Episode, ToolCall
+from stepwire_service.cli import options
+from stepwire_service.cli.output import print_json, print_table, progress
+
+_ECHO_STEPS = 20
+_ECHO = ToolCall("echo", {"message": "x" * 64})
+
+
+@click.command("bench")
+@click.argument("env", default="echo")
+@click.option("--sessions", type=click.IntRange(min=1), default=256, help="Sessions at once.")
+@click.option(
+    "--duration", type=click.FloatRange(min=0, min_open=True), default=10.0, help="Seconds."
+)
+@click.option(
+    "--think",
+    type=click.FloatRange(min=0),
+    default=0.0,
+    help="Mean seconds before each step. Each pause is drawn from 0 to twice this.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["play", "batch", "unary"]),
+    default="play",
+    help="`session.step` over Play, `step_many` over Play, or one RPC for each call.",
+)
+@click.option(
+    "--seeds", type=options.seed_range, metavar="A:B", default="0:64", help="The cases to play."
+)
+@options.config_option
+@options.dataset_option
+@click.option("--record", is_flag=True, help="Let the server record the episodes.")
+@options.json_option
+@options.target_options
+def command(
+    env: str,
+    sessions: int,
+    duration: float,
+    think: float,
+    mode: str,
+    seeds: range,
+    config: dict[str, Any] | None,
+    datasets: dict[str, str],
+    record: bool,
+    as_json: bool,
+    target: options.Target,
+) -> None:
+    """Load-test a server, and exit with 1 if any call failed.
+
+    With echo, it plays 20-step episodes of 64-byte messages. With any other ENV, it solves the
+    seeds here first, plays those episodes over and over, and checks each one's digest.
+    """
+    import uvloop
+
+    from stepwire_service.cli.load import Load, Report
+    from stepwire_service.runtime.local import reference_episodes
+
+    if env == "echo":
+        scripts = [Episode(env, 0, max_steps=_ECHO_STEPS, actions=[_ECHO] * _ECHO_STEPS)]
+    else:
+        scripts = list(reference_episodes(env, seeds, config=config, datasets=datasets))
+
+    async def run() -> Report:
+        # With no retries, every refusal is counted and none hides in the latency.
+        async with target.async_client(retry_for=0) as client:
+            await client.environment(scripts[0].env)
+            with progress("Loading", duration) as advance:
+                load = Load(client, scripts, sessions, think, record)
+                return await load.run(mode, duration, advance)
+
+    report = uvloop.run(run())
+    if as_json:
+        print_json(report)
+    else:
+        errors = ", ".join(f"{reason} {count}" for reason, count in report.errors.items())
+        rates = [f"{report.steps_per_second:,.0f}", f"{report.resets_per_second:,.0f}"]
+        times = [f"{report.p50_ms:.2f} ms", f"{report.p99_ms:.2f} ms"]
+        print_table(
+            ["sessions", "steps/s", "resets/s", "p50", "p99", "errors"],
+            [[sessions, *rates, *times, errors or "none"]],
+        )
+    if report.errors:
+        raise SystemExit(1)

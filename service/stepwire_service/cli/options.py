@@ -1,0 +1,145 @@
+"""Options and value types that several commands share."""
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from stepwire import Budget
+
+if TYPE_CHECKING:
+    from stepwire import AsyncClient, Client
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_UNITS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The server that a command talks to."""
+
+    address: str
+    token: str | None = field(repr=False)
+    tls: bool | Path
+
+    def client(self, **options: Any) -> "Client":
+        from stepwire import Client
+
+        return Client(self.address, token=self.token, tls=self.tls, **options)
+
+    def async_client(self, **options: Any) -> "AsyncClient":
+        from stepwire import AsyncClient
+
+        return AsyncClient(self.address, token=self.token, tls=self.tls, **options)
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --address, --token and the TLS flags, and pass them on as `target`."""
+
+    @click.option(
+        "--address",
+        default="localhost:50051",
+        envvar="STEPWIRE_ADDRESS",
+        metavar="HOST:PORT",
+        help="The server, or several with commas between.",
+    )
+    @click.option("--token", envvar="STEPWIRE_TOKEN", help="A bearer token.")
+    @click.option("--tls", is_flag=True, envvar="STEPWIRE_TLS", help="Connect with TLS.")
+    @click.option(
+        "--tls-ca",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        envvar="STEPWIRE_TLS_CA",
+        help="Connect with TLS, and trust this PEM file.",
+    )
+    @functools.wraps(command)
+    def with_target(
+        address: str, token: str | None, tls: bool, tls_ca: Path | None, **others: Any
+    ) -> None:
+        command(target=Target(address, token, tls_ca or tls), **others)
+
+    return with_target
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"it is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise ValueError("""it must be a JSON object, such as '{"task": "cleaning"}'.""")
+    return value
+
+
+def seed(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]+", text) else text
+
+
+def seed_range(text: str) -> range:
+    found = re.fullmatch(r"([0-9]+)(?::([0-9]+))?", text)
+    seeds = range(int(found[1]), int(found[2] or int(found[1]) + 1)) if found else None
+    if not seeds:
+        raise ValueError(f"{text!r} holds no seeds. Write A:B for seeds A to B-1, such as 0:100.")
+    return seeds
+
+
+def byte_size(text: str | int) -> int:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])i?)?b?", str(text).lower())
+    if not found:
+        raise ValueError(f"{text!r} is not a size, such as 4096, 256KiB or 2GiB.")
+    return int(float(found[1]) * 2 ** _UNITS[found[2] or ""])
+
+
+def named_values(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    """The callback of a repeated NAME=VALUE option. Its errors never show a value."""
+    named: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        if not name or not value:
+            raise click.BadParameter(f"write it as {option.metavar}.")
+        if named.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name!r} is given twice.")
+    return named
+
+
+def json_option(command: _Command) -> _Command:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def config_option(command: _Command) -> _Command:
+    return click.option(
+        "--config", type=json_object, metavar="JSON", help="The environment's config."
+    )(command)
+
+
+def split_option(command: _Command) -> _Command:
+    return click.option(
+        "--split",
+        type=click.Choice(["train", "validation"]),
+        default="train",
+        help="The pool of cases.",
+    )(command)
+
+
+def budget_option(command: _Command) -> _Command:
+    return click.option(
+        "--budget", type=Budget.load, metavar="FILE", help="Limits on harm, in TOML or JSON."
+    )(command)
+
+
+def dataset_option(command: _Command) -> _Command:
+    return click.option(
+        "--dataset",
+        "datasets",
+        multiple=True,
+        metavar="NAME=PATH",
+        callback=named_values,
+        envvar="STEPWIRE_DATASET",
+        help="A dataset that environments may use by name. May repeat.",
+    )(command)

@@ -1,0 +1,1 @@
+"""Shard processes, the session table, and recovery."""

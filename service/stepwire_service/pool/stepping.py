@@ -1,0 +1,153 @@
+"""Step, and its index rule: each index is applied once, however often it is sent."""
+
+from functools import partial
+
+from stepwire import (
+    EpisodeOverError,
+    SessionExistsError,
+    StepConflictError,
+    StepwireError,
+)
+from stepwire._text import shorten
+from stepwire.v1 import environment_pb2 as calls
+from stepwire_service.pool import link
+from stepwire_service.pool.replayer import Replayer, forget_if_spoiled
+from stepwire_service.pool.roster import Roster
+from stepwire_service.pool.session import STEP, Session, Sink
+from stepwire_service.pool.shard import ShardLostError
+from stepwire_service.pool.turns import Call, Turns
+
+ACTION_OVERHEAD = 48
+"""What an action costs in the log beyond its own bytes."""
+
+
+class Stepper:
+    """Takes steps. The common one, the next step of an idle session, goes out with no task."""
+
+    def __init__(self, roster: Roster, turns: Turns, replayer: Replayer) -> None:
+        self.roster = roster
+        self.turns = turns
+        self._replayer = replayer
+
+    def step(self, request: calls.StepRequest, sink: Sink, tag: int, stream: bool = False) -> None:
+        """Apply an action, or repeat the result of one. With `stream`, partials come first."""
+        roster = self.roster
+        session = roster.sessions.get(request.session_id)
+        if session is None or session.owner is not sink.caller:
+            session = roster.find(request.session_id, sink.caller)
+        if session.attempt and request.HasField("attempt") and request.attempt < session.attempt:
+            raise superseded(session)
+
+        call = StepCall(STEP, sink, tag)
+        call.stepper, call.session = self, session
+        call.action = action = request.action.SerializeToString()
+        call.operation = link.STREAM_STEP if stream else link.STEP
+        call.index = index = request.index
+        shard = session.shard
+        if (
+            session.running is None
+            and (index == len(session.actions) + 1 or not index)
+            and not session.done
+            and shard is not None
+            and session.key in shard.instances
+            and roster.held_bytes < roster.limits.held_bytes
+        ):
+            roster.calls_in_flight += 1
+            session.running = call
+            call.shard = shard
+            call.job_id = shard.send(
+                call, call.operation, call.lane, session.env.name, session.key, action
+            )
+        else:
+            self.turns.take(session, call, partial(self.serve, call, None), len(action))
+
+    async def serve(self, call: "StepCall", lost: ShardLostError | None, _: Call) -> bytes:
+        """Every other step: one that waited, repeats, is refused, or has lost its instance."""
+        session = call.session
+        require_present(session)
+        taken = len(session.actions)
+        if 0 < call.index <= taken:
+            if call.action != session.actions[call.index - 1]:
+                raise StepConflictError(
+                    f"Step {call.index} was taken with another action. The next is {taken + 1}."
+                )
+            return (await self._replayer.results_after(session, call, call.index - 1))[0]
+        if session.done:
+            raise EpisodeOverError(f"The episode ended at step {taken}. Reset to play another.")
+        if call.index > taken + 1:
+            raise StepConflictError(f"Step {call.index} is out of turn. The next is {taken + 1}.")
+        if not lost:
+            self.roster.require_bytes(len(call.action))
+        try:
+            result, done = await self._replayer.use(
+                session, call, call.operation, call.action, on_partial=call.partial, lost=lost
+            )
+        except StepwireError as error:
+            self.fail_repeats(call, error)
+            raise
+        self.apply(session, call.action, result, done)
+        return bytes(result)
+
+    def fail_repeats(self, call: "StepCall", error: StepwireError) -> None:
+        """Give a step's failure to the copies sent while it ran, so that it does not run again."""
+        for other, _, _ in call.session.waiting or ():
+            repeats = isinstance(other, StepCall) and 0 < call.index == other.index
+            if repeats and other.action == call.action:
+                other.cancelled = True
+                self.turns.fail(other, error)
+
+    def apply(self, session: Session, action: bytes, result: bytes, done: bool) -> None:
+        """Enter a step in the session's log. Until this, it has not happened."""
+        session.actions.append(action)
+        session.last_result = result
+        session.done = done
+        self.roster.steps += 1
+        self.roster.hold(session, len(action) + ACTION_OVERHEAD)
+        if recording := session.recording:
+            recording.add(result)
+            if done:
+                session.finish_recording()
+        if session.watchers:
+            for watcher in session.watchers:
+                watcher.offer(len(session.actions), result)
+
+
+class StepCall(Call):
+    """A step that waits on its shard directly."""
+
+    __slots__ = ("action", "index", "operation", "session", "stepper")
+    stepper: Stepper
+    session: Session
+    action: bytes
+    operation: int
+    index: int
+
+    def succeeded(self, value: tuple[bytes, bool]) -> None:
+        result, done = value
+        self.stepper.apply(self.session, self.action, result, done)
+        if sink := self.sink:
+            sink.reply(self.tag, STEP, result)
+        self.stepper.turns.pass_on(self.session)
+
+    def failed(self, error: StepwireError | ShardLostError) -> None:
+        stepper = self.stepper
+        if isinstance(error, ShardLostError):
+            stepper.turns.start(self.session, self, partial(stepper.serve, self, error))
+        else:
+            forget_if_spoiled(self.session, error)
+            stepper.turns.fail(self, error)
+            stepper.fail_repeats(self, error)
+            stepper.turns.pass_on(self.session)
+
+
+def require_present(session: Session) -> None:
+    """Refuse a call whose session left the table while the call waited."""
+    if session.gone:
+        raise session.gone.with_traceback(None)
+
+
+def superseded(session: Session) -> SessionExistsError:
+    return SessionExistsError(
+        f"The session {shorten(session.id)!r} was resumed by attempt {session.attempt}, "
+        "which has it now."
+    )

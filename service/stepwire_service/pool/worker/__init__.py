@@ -1,0 +1,1 @@
+"""The inside of a shard process: live environments, and no gRPC."""

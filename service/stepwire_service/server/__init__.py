@@ -1,0 +1,1 @@
+"""The front: gRPC servicers, access, admission and metrics."""

@@ -1,0 +1,111 @@
+"""AdminService: load, shard health, and the sessions that have waited longest."""
+
+import heapq
+import time
+from importlib.metadata import version
+
+from stepwire.v1 import admin_pb2 as admin
+from stepwire_service.pool.session import RESET, STEP, Session
+from stepwire_service.pool.supervisor import Slot, Supervisor
+from stepwire_service.server.access import Access, Context
+from stepwire_service.server.desk import Desk
+from stepwire_service.server.status import typed_errors
+
+_DEFAULT_LISTED = 100
+_MOST_LISTED = 10_000
+_CALL_PHASES = {RESET: admin.SESSION_PHASE_RESETTING, STEP: admin.SESSION_PHASE_STEPPING}
+
+
+class AdminService:
+    """The servicer. admin.proto says what each method promises."""
+
+    def __init__(self, desk: Desk, supervisor: Supervisor, access: Access) -> None:
+        self._desk = desk
+        self._roster = desk.table.roster
+        self._supervisor = supervisor
+        self._access = access
+        self._started_at = time.monotonic()
+        self._version = version("stepwire")
+
+    async def GetLoad(
+        self, request: admin.GetLoadRequest, context: Context
+    ) -> admin.GetLoadResponse:
+        async with typed_errors(context):
+            self._access.identify(context)
+        roster, slots = self._roster, self._supervisor.slots
+        return admin.GetLoadResponse(
+            sessions=len(roster.sessions),
+            max_sessions=roster.limits.sessions,
+            calls_in_flight=roster.calls_in_flight,
+            oldest_call_seconds=self._desk.table.turns.oldest_call_seconds(),
+            steps=roster.steps,
+            resets=roster.resets,
+            shards=len(slots),
+            healthy_shards=sum(slot.healthy for slot in slots),
+            draining=self._desk.draining,
+            uptime_seconds=time.monotonic() - self._started_at,
+            version=self._version,
+        )
+
+    async def ListShards(
+        self, request: admin.ListShardsRequest, context: Context
+    ) -> admin.ListShardsResponse:
+        async with typed_errors(context):
+            self._access.require_operator(context)
+        return admin.ListShardsResponse(shards=map(_shard_info, self._supervisor.slots))
+
+    async def ListSessions(
+        self, request: admin.ListSessionsRequest, context: Context
+    ) -> admin.ListSessionsResponse:
+        async with typed_errors(context):
+            self._access.require_operator(context)
+        sessions = self._roster.sessions.values()
+        listed = heapq.nsmallest(
+            min(request.limit or _DEFAULT_LISTED, _MOST_LISTED),
+            sessions,
+            key=lambda session: (not session.running, _phase_began(session)),
+        )
+        return admin.ListSessionsResponse(sessions=map(_session_info, listed), total=len(sessions))
+
+
+def _shard_info(slot: Slot) -> admin.ShardInfo:
+    shard, gone = slot.shard, slot.shard.ended.done()
+    state = admin.SHARD_STATE_READY if shard.serving else admin.SHARD_STATE_STARTING
+    return admin.ShardInfo(
+        index=shard.index,
+        pid=0 if gone else shard.pid,
+        state=admin.SHARD_STATE_CRASH_LOOP if slot.crash_looping else state,
+        sessions=len(shard.instances),
+        calls_in_flight=len(shard.waiters),
+        restarts=slot.restarts,
+        memory_bytes=0 if gone else shard.memory_bytes(),
+        last_exit=slot.last_exit,
+    )
+
+
+def _session_info(session: Session) -> admin.SessionInfo:
+    now = time.monotonic()
+    index = session.shard.index if session.shard and session.is_live() else -1
+    return admin.SessionInfo(
+        session_id=session.id,
+        env=session.env.name,
+        model=session.model,
+        owner=session.owner.name,
+        steps=len(session.actions),
+        phase=_phase(session),
+        phase_seconds=now - _phase_began(session),
+        age_seconds=now - session.opened_at,
+        shard=index if index >= 0 else None,
+    )
+
+
+def _phase(session: Session) -> admin.SessionPhase.ValueType:
+    if session.running:
+        return _CALL_PHASES.get(session.running.kind, admin.SESSION_PHASE_REPORTING)
+    if session.lost:
+        return admin.SESSION_PHASE_LOST
+    return admin.SESSION_PHASE_DONE if session.done else admin.SESSION_PHASE_IDLE
+
+
+def _phase_began(session: Session) -> float:
+    return float(session.running.since) if session.running else session.touched_at

@@ -1,0 +1,59 @@
+"""Admission: the one door between the RPCs and the session table."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from stepwire import BadRequestError, DrainingError, StepwireError
+from stepwire.v1 import environment_pb2 as calls
+from stepwire_service.pool.session import Sink
+from stepwire_service.pool.table import SessionTable
+from stepwire_service.server.access import Allowance
+
+Handler = Callable[[Any, Sink, int], None]
+
+
+class Desk:
+    """Admits calls to the table, by the name of their field in the protocol's Call."""
+
+    def __init__(self, table: SessionTable) -> None:
+        self.table = table
+        self.draining = False
+        self.drained = asyncio.Event()
+        """Set once every call has been answered, for streams to end on."""
+        self._handlers: dict[str, Handler] = {
+            "reset": table.reset,
+            "step": table.step,
+            "stream_step": self._stream_step,
+            "state": table.state,
+            "grade": table.grade,
+            "close": table.close,
+        }
+
+    def admit(
+        self, kind: str, request: Any, sink: Sink, tag: int, allowance: Allowance | None
+    ) -> None:
+        """Take one call. The sink gets its one answer, now or later."""
+        try:
+            # A close only frees things, so it is always welcome.
+            if (self.draining or allowance) and kind != "close":
+                self.refuse_if_draining()
+                if allowance:
+                    allowance.spend()
+            self._handlers[kind](request, sink, tag)
+        except StepwireError as error:
+            self.refuse(sink, tag, error)
+
+    def refuse_empty(self, sink: Sink, tag: int) -> None:
+        self.refuse(sink, tag, BadRequestError("The call holds no request that this server knows."))
+
+    def refuse(self, sink: Sink, tag: int, error: StepwireError) -> None:
+        self.table.roster.errors[error.reason] += 1
+        sink.fail(tag, error)
+
+    def refuse_if_draining(self) -> None:
+        if self.draining:
+            raise DrainingError("The server is shutting down.", 0.1)
+
+    def _stream_step(self, request: calls.StreamStepRequest, sink: Sink, tag: int) -> None:
+        self.table.step(request.step, sink, tag, stream=True)

@@ -1,0 +1,29 @@
+"""Failing an RPC with a typed error."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+import grpc
+from google.rpc import status_pb2
+
+from stepwire import StepwireError, wire
+from stepwire_service.server.access import Context
+
+
+async def abort(context: Context, error: StepwireError) -> NoReturn:
+    """End the RPC with the error's status, and the Error itself in the status details."""
+    message = wire.error_message(error)
+    status = status_pb2.Status(code=message.code, message=message.message)
+    status.details.add().Pack(message)
+    trailers = (("grpc-status-details-bin", status.SerializeToString()),)
+    await context.abort(grpc.StatusCode[error.code], message.message, trailers)
+
+
+@asynccontextmanager
+async def typed_errors(context: Context) -> AsyncIterator[None]:
+    """Make a StepwireError raised inside into the RPC's status."""
+    try:
+        yield
+    except StepwireError as error:
+        await abort(context, error)
