@@ -40,6 +40,8 @@ bench: .venv/.has-core .venvs/openenv/.ready
 soak: .venv/.has-dev
 	$(BIN)/python -m tests.load.soak $(ARGS)
 
+-include tests/*/targets.mk
+
 clean:
 	rm -rf .venv .venvs build dist
 
