@@ -1,0 +1,112 @@
+"""Where an adapter's episodes come from."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from stepwire._blocking import wait_for
+from stepwire._client import DEFAULT_ADDRESS, AsyncClient
+from stepwire.adapters._loop import client_loop, on_client_loop
+from stepwire.adapters._trial import BlockingTrial, Trial
+from stepwire.errors import BadRequestError, NotDeterministicError, SealedError
+from stepwire.values import Budget, EnvironmentInfo, Episode, Split
+
+_clients: dict[tuple[object, ...], AsyncClient] = {}
+
+
+class Source(BaseModel):
+    """An environment on a server, and the settings that all of its episodes share.
+
+    It holds no connection, so it can be pickled, or nested in a stack's own configuration.
+
+    Attributes:
+        env: A name that `stepwire envs` lists.
+        address: "HOST:PORT", or several with commas between. By default, STEPWIRE_ADDRESS.
+        max_steps: Zero means the environment's own limit.
+        budget: A Budget, its dictionary, or the path of its file.
+        credit: Also report what each acting step changed, at one replay a step.
+        model: The policy's name in records and on the leaderboard.
+        sealed: The token is a sealed run's. The run deals the cases, so no seed is sent.
+        token: By default, STEPWIRE_TOKEN. Stacks log their settings, so no dump of this object
+            has it: use the variable where a stack passes settings to another process.
+        tls: True to trust the system's certificates, or the path of a PEM file to trust.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    env: str
+    address: str = Field(
+        default_factory=lambda: os.environ.get("STEPWIRE_ADDRESS", DEFAULT_ADDRESS)
+    )
+    config: dict[str, Any] = Field(default_factory=dict)
+    split: Split = "train"
+    max_steps: int = Field(default=0, ge=0)
+    budget: Budget | None = None
+    credit: bool = False
+    model: str = ""
+    record: bool = True
+    sealed: bool = False
+    token: str | None = Field(default=None, exclude=True, repr=False)
+    tls: bool | str = False
+
+    @field_validator("budget", mode="before")
+    @classmethod
+    def _load_budget(cls, budget: Any) -> Any:
+        return Budget.load(budget) if isinstance(budget, str | Path) else budget
+
+    @property
+    def client(self) -> AsyncClient:
+        """The client that this process shares for this server. It lives on `wait_for`'s loop."""
+        token = os.environ.get("STEPWIRE_TOKEN", "") if self.token is None else self.token
+        key = (client_loop(), self.address, token, self.tls)
+        if key not in _clients:
+            _clients.setdefault(key, AsyncClient(self.address, token=token, tls=self.tls))
+        return _clients[key]
+
+    def episode(
+        self, seed: int | str | None = None, config: Mapping[str, Any] | None = None
+    ) -> Episode:
+        """The start of one case. The keys of `config` replace those of the shared config."""
+        if self.sealed:
+            return Episode(self.env)
+        if isinstance(seed, bool) or not isinstance(seed, int | str | None):
+            raise BadRequestError(f"A seed is an integer or a string, not {type(seed).__name__}.")
+        if not isinstance(config, Mapping | None):
+            raise BadRequestError(f"A config is an object, not {type(config).__name__}.")
+        merged = {**self.config, **(config or {})}
+        return Episode(self.env, seed, merged, self.split, self.max_steps, self.budget)
+
+    def require_scores(self, stack: str) -> None:
+        """Refuse a sealed run, for a stack that cannot do without a reward."""
+        if self.sealed:
+            raise SealedError(f"{stack} needs each episode's reward, which a sealed run withholds.")
+
+    @on_client_loop
+    async def describe(self) -> EnvironmentInfo:
+        """The environment's tools, tasks and limits."""
+        return await self.client.environment(self.env)
+
+    @on_client_loop
+    async def open(
+        self, seed: int | str | None = None, config: Mapping[str, Any] | None = None
+    ) -> Trial:
+        """Start an episode. With no seed, the server draws one, or the sealed run deals a case."""
+        if self.credit and not (await self.describe()).deterministic:
+            raise NotDeterministicError(
+                f"Credit needs replay, and {self.env} is not deterministic."
+            )
+        opening = self.client.resume(
+            self.episode(seed, config), model=self.model, record=self.record
+        )
+        return Trial(await opening, credit=self.credit)
+
+    def describe_blocking(self) -> EnvironmentInfo:
+        return wait_for(self.describe())
+
+    def open_blocking(
+        self, seed: int | str | None = None, config: Mapping[str, Any] | None = None
+    ) -> BlockingTrial:
+        return BlockingTrial(wait_for(self.open(seed, config)))

@@ -1,0 +1,162 @@
+"""One episode as a trainer plays it, under the rules that every adapter shares."""
+
+import asyncio
+import copy
+import os
+import weakref
+from typing import Self
+
+from stepwire._blocking import blocking
+from stepwire._session import AsyncSession
+from stepwire.adapters._loop import client_loop, on_client_loop
+from stepwire.adapters._report import Ending, Report
+from stepwire.errors import BadRequestError, StepwireError
+from stepwire.values import Action, Grade, Observation, StepResult
+
+_OVER = "The episode is over, and takes no more actions."
+
+
+class Trial:
+    """One episode in play, which any event loop may use.
+
+    - `act` gives only what a model may see. Reward, cost and credit come from `finish`.
+    - An episode that has not ended is graded as it stands.
+    - After a failure of ours there is no score, even if the stack swallowed the exception.
+    - The session is freed by finishing, failing, closing, leaving `async with`, or being dropped.
+
+    Attributes:
+        session: For its task, tools, steps and `last_step`. Call none of its methods.
+        failure: What went wrong on our side, if anything has.
+    """
+
+    def __init__(self, session: AsyncSession, *, credit: bool = False) -> None:
+        self.session = session
+        self.failure: StepwireError | None = None
+        self._credit = credit
+        self._report: Report | None = None
+        self._turn = asyncio.Lock()
+        self._release = weakref.finalize(self, _close_soon, session, client_loop(), os.getpid())
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """The first prompt as chat messages: any instructions, then the task."""
+        parts = {"system": self.session.system_prompt, "user": self.session.observation.text}
+        return [
+            {"role": role, "content": text}
+            for role, text in parts.items()
+            if text or role == "user"
+        ]
+
+    @property
+    def prompt(self) -> str:
+        """The same as one text, for a stack that has no system message."""
+        return "\n\n".join(message["content"] for message in self.messages)
+
+    @property
+    def done(self) -> bool:
+        """Whether the episode has ended, or has been graded for good."""
+        return self.session.done or self._report is not None
+
+    async def act(self, action: Action) -> Observation:
+        """Take an action, and give what the model should be shown. Raises our failures."""
+        result = await self.step(action)
+        return result.observation if result else Observation(_OVER, is_error=True)
+
+    @on_client_loop
+    async def step(self, action: Action) -> StepResult | None:
+        """Like `act`, for a stack that wants each step's reward. None if the episode is over."""
+        async with self._turn:
+            self._raise_any_failure()
+            if self.done:
+                return None
+            try:
+                return await self.session.step(action)
+            except StepwireError as failure:
+                await self._fail(failure)
+                raise
+
+    @on_client_loop
+    async def report(self) -> Report:
+        """Judge the episode as if it ended now, and leave it in play."""
+        async with self._turn:
+            return self._report or await self._judge()
+
+    @on_client_loop
+    async def finish(self) -> Report:
+        """Judge the episode as it stands, and free it. Repeating this gives the same report."""
+        try:
+            async with self._turn:
+                self._report = self._report or await self._judge()
+                return self._report
+        finally:
+            await self.close()
+
+    @on_client_loop
+    async def close(self) -> None:
+        """Free the session with no grade. Never raises, and may repeat."""
+        self._release.detach()
+        await self.session.close()
+
+    def abandon(self) -> None:
+        """Close without waiting: safe in any thread, on any loop, and while being cancelled."""
+        self._release()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _judge(self) -> Report:
+        self._raise_any_failure()
+        session = self.session
+        try:
+            grade, credited = (None, False) if session.sealed else await self._grade()
+        except StepwireError as failure:
+            await self._fail(failure)
+            raise
+        ending: Ending = "cut_short"
+        if session.last_step and session.done:
+            ending = "terminated" if session.last_step.terminated else "truncated"
+        return Report(session.id, session.steps, ending, credited, session.info.cost_kinds, grade)
+
+    async def _grade(self) -> tuple[Grade, bool]:
+        if self._credit:
+            try:
+                return await self.session.grade(credit=True), True
+            except BadRequestError:
+                # Too many steps to credit. Failing would let a policy void an episode by stalling.
+                pass
+        return await self.session.grade(), False
+
+    async def _fail(self, failure: StepwireError) -> None:
+        self.failure = copy.copy(failure)
+        await self.close()
+
+    def _raise_any_failure(self) -> None:
+        if self.failure:
+            raise copy.copy(self.failure)
+
+
+class BlockingTrial:
+    """The blocking twin of `Trial`, whose attributes are on `aio`. `with` closes it."""
+
+    def __init__(self, aio: Trial) -> None:
+        self.aio = aio
+
+    act = blocking(Trial.act)
+    step = blocking(Trial.step)
+    report = blocking(Trial.report)
+    finish = blocking(Trial.finish)
+    close = blocking(Trial.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _close_soon(session: AsyncSession, loop: asyncio.AbstractEventLoop, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child's copy is not its to close.
+        asyncio.run_coroutine_threadsafe(session.close(), loop)
