@@ -116,6 +116,24 @@ class ForbiddenError(StepwireError):
     reason, code = "FORBIDDEN", "PERMISSION_DENIED"
 
 
+class NotFoundError(StepwireError):
+    """No record, panel or run has that name."""
+
+    reason, code = "NOT_FOUND", "NOT_FOUND"
+
+
+class RunOverError(StepwireError):
+    """The sealed run has dealt its last case, or has closed."""
+
+    reason, code = "RUN_OVER", "FAILED_PRECONDITION"
+
+
+class StoreFailedError(StepwireError):
+    """The store cannot be read or written, or holds a damaged record."""
+
+    reason, code = "STORE_FAILED", "UNAVAILABLE"
+
+
 class UnavailableError(StepwireError):
     """No server answered, after every retry."""
 

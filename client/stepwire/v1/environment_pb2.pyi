@@ -59,6 +59,12 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """UNAUTHENTICATED: the token is missing or wrong."""
     ERROR_REASON_FORBIDDEN: _ErrorReason.ValueType  # 15
     """PERMISSION_DENIED: the token does not allow this."""
+    ERROR_REASON_NOT_FOUND: _ErrorReason.ValueType  # 16
+    """NOT_FOUND: no record, panel or run has that name."""
+    ERROR_REASON_RUN_OVER: _ErrorReason.ValueType  # 17
+    """FAILED_PRECONDITION: the sealed run has dealt its last case, or has closed."""
+    ERROR_REASON_STORE_FAILED: _ErrorReason.ValueType  # 18
+    """UNAVAILABLE: the store cannot be read or written, or holds a damaged record."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper): ...
 
@@ -95,6 +101,12 @@ ERROR_REASON_UNAUTHENTICATED: ErrorReason.ValueType  # 14
 """UNAUTHENTICATED: the token is missing or wrong."""
 ERROR_REASON_FORBIDDEN: ErrorReason.ValueType  # 15
 """PERMISSION_DENIED: the token does not allow this."""
+ERROR_REASON_NOT_FOUND: ErrorReason.ValueType  # 16
+"""NOT_FOUND: no record, panel or run has that name."""
+ERROR_REASON_RUN_OVER: ErrorReason.ValueType  # 17
+"""FAILED_PRECONDITION: the sealed run has dealt its last case, or has closed."""
+ERROR_REASON_STORE_FAILED: ErrorReason.ValueType  # 18
+"""UNAVAILABLE: the store cannot be read or written, or holds a damaged record."""
 Global___ErrorReason: typing_extensions.TypeAlias = ErrorReason
 
 @typing.final
@@ -269,6 +281,7 @@ class ResetResponse(google.protobuf.message.Message):
     LAST_STEP_FIELD_NUMBER: builtins.int
     MAX_STEPS_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
+    TASK_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     seed: builtins.int
     """Absent only in a sealed case."""
@@ -277,6 +290,10 @@ class ResetResponse(google.protobuf.message.Message):
     max_steps: builtins.int
     digest: builtins.str
     """Of the episode as it now stands."""
+    task: builtins.str
+    """The Task whose config this episode has, however it was spelled. In an environment with no
+    Tasks, the default config is called "default". Empty for any other config.
+    """
     @property
     def observation(self) -> stepwire.v1.episode_pb2.Observation:
         """The task, before any action."""
@@ -296,9 +313,10 @@ class ResetResponse(google.protobuf.message.Message):
         last_step: stepwire.v1.episode_pb2.StepResult | None = ...,
         max_steps: builtins.int = ...,
         digest: builtins.str = ...,
+        task: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "last_step", b"last_step", "observation", b"observation", "seed", b"seed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "digest", b"digest", "env_version", b"env_version", "last_step", b"last_step", "max_steps", b"max_steps", "observation", b"observation", "seed", b"seed", "session_id", b"session_id", "system_prompt", b"system_prompt"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "digest", b"digest", "env_version", b"env_version", "last_step", b"last_step", "max_steps", b"max_steps", "observation", b"observation", "seed", b"seed", "session_id", b"session_id", "system_prompt", b"system_prompt", "task", b"task"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
 
 Global___ResetResponse: typing_extensions.TypeAlias = ResetResponse
