@@ -8,7 +8,6 @@ from stepwire_service.runtime import LocalSession
 
 TASKS = list(FAMILIES)
 VIEW_TASKS = ["pipeline_repair", "change_feed", "wrong_metric"]
-ROW_TASKS = [task for task in TASKS if task not in VIEW_TASKS]
 
 
 class Game(LocalSession):

@@ -3,7 +3,7 @@
 `{t}` stands for a table of the cleaning task. The benchmark times these same statements.
 """
 
-WORK, MEMORY, SIZE = "more work", "more memory", "too large"
+WORK, MEMORY, SIZE, SMALLER = "more work", "more memory", "too large", "smaller statement"
 
 
 def forever(expression, value="''"):
@@ -36,6 +36,9 @@ def doubling(levels, body, first="SELECT 1 AS x"):
 
 
 COUNT_UP = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)"
+CHAINED_JOIN = "{t} t0 " + " ".join(
+    f"JOIN {{t}} t{n + 1} ON t{n + 1}.rowid IN (t{n}.rowid, t{n // 2}.rowid)" for n in range(63)
+)
 
 RUNAWAYS = {
     "endless recursion": (f"{COUNT_UP} SELECT count(*) FROM r", WORK),
@@ -49,6 +52,11 @@ RUNAWAYS = {
     "huge join, sorted": ("SELECT * FROM {t} a, {t} b, {t} c, {t} d ORDER BY random()", MEMORY),
     "huge join, stored": ("CREATE TABLE big AS SELECT * FROM {t} a, {t} b, {t} c", "256 KB"),
     "64-way join": (f"SELECT count(*) FROM {', '.join(['{t}'] * 64)}", WORK),
+    "64-way joins, planned often": (
+        f"WITH j AS NOT MATERIALIZED (SELECT 1 FROM {CHAINED_JOIN}) "
+        f"SELECT {' + '.join(['(SELECT * FROM j)'] * 5)}",
+        MEMORY,
+    ),
     "doubling string": (
         "WITH RECURSIVE r(s) AS (SELECT 'x' UNION ALL SELECT s || s FROM r) SELECT max(s) FROM r",
         SIZE,
@@ -56,9 +64,9 @@ RUNAWAYS = {
     "zeroblob": ("SELECT zeroblob(1000000000)", SIZE),
     "randomblob": ("SELECT randomblob(900000000)", SIZE),
     "printf": ("SELECT printf('%.*c', 100000000, 'x')", SIZE),
-    "group_concat": (f"{COUNT_UP} SELECT group_concat(n) FROM r", SIZE),
+    "group_concat": (f"{COUNT_UP} SELECT group_concat(n) FROM r", WORK),
     "json_group_array": (f"{COUNT_UP} SELECT json_group_array(zeroblob(0) || n) FROM r", WORK),
-    "json_pretty": (f"SELECT json_pretty({json_list(5000)}, {repeat(' ', 5000)})", MEMORY),
+    "json_pretty": (f"SELECT json_pretty({json_list(5000)}, {repeat(' ', 5000)})", SIZE),
     "replace, squared": (f"SELECT replace({repeat('a', 8000)}, 'a', {repeat('b', 8000)})", SIZE),
     "ltrim, once": (f"SELECT ltrim({repeat('a', 8000)}, {repeat('b', 8000)} || 'a')", WORK),
     "ltrim": (forever(f"ltrim(v, {repeat('b', 900)} || 'a')", repeat("a", 900)), WORK),
@@ -87,14 +95,17 @@ RUNAWAYS = {
     "json_patch, long": (f"SELECT json_patch({json_object(450)}, {json_object(450)})", SIZE),
     "json_tree": (forever("(SELECT max(fullkey) FROM json_tree(v))", json_list(110)), WORK),
     "pragma, looped": (forever("(SELECT count(*) FROM pragma_table_info(v))", "'{t}'"), WORK),
-    "doubling CTEs": (doubling(20, "SELECT a.x FROM @ a, @ b"), MEMORY),
-    "doubling subqueries": (doubling(20, "SELECT (SELECT x FROM @) + (SELECT x FROM @) x"), MEMORY),
+    "doubling CTEs": (doubling(20, "SELECT a.x FROM @ a, @ b"), SMALLER),
+    "doubling subqueries": (
+        doubling(20, "SELECT (SELECT x FROM @) + (SELECT x FROM @) x"),
+        SMALLER,
+    ),
     "doubling expression": (
         doubling(30, "SELECT x + x x FROM @", "SELECT rowid x FROM {t}"),
         MEMORY,
     ),
-    "doubling view": ("CREATE VIEW v AS " + doubling(20, "SELECT a.x FROM @ a, @ b"), MEMORY),
-    "deep parentheses": ("SELECT " + "(" * 3000 + "1" + ")" * 3000, "Recursion limit"),
+    "doubling view": ("CREATE VIEW v AS " + doubling(20, "SELECT a.x FROM @ a, @ b"), SMALLER),
+    "deep parentheses": ("SELECT " + "(" * 3000 + "1" + ")" * 3000, SMALLER),
     "long SQL": ("SELECT 1" + " " * 9000, "Split it"),
     "ATTACH": ("ATTACH 'stolen.db' AS other", "no files"),
     "ATTACH in memory": ("ATTACH ':memory:' AS other", "no files"),

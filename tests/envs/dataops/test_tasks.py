@@ -9,7 +9,7 @@ from tests.envs.dataops.helpers import TASKS, VIEW_TASKS, Game, is_clean_solve
 from tests.envs.dataops.second_solutions import SECOND_SOLUTIONS
 
 SWEEPS = [
-    pytest.param(range(6), id="sample"),
+    pytest.param(range(4), id="sample"),
     pytest.param(range(200), id="all", marks=pytest.mark.slow),
 ]
 

@@ -56,14 +56,19 @@ class TableTruth:
 
     def judge(self, rows: Iterable[Row]) -> Verdict:
         wanted, faulty, surplus = self._unpack()
-        found = _by_key(rows)
-        lost = set()
+        # Most rows are already right, and are settled at once. A repeat of one is left over.
+        unsettled = []
+        for each in rows:
+            if wanted.get(each[0]) == each:
+                del wanted[each[0]]
+            else:
+                unsettled.append(each)
+        found = _by_key(unsettled)
+        lost: set[Value] = set()
         unrepaired = altered = botched = 0
         for key, want in wanted.items():
             candidates = found.get(key)
             row = _take_closest(candidates, want) if candidates else None
-            if row == want:
-                continue
             if row and row in surplus.get(key, ()):
                 # A stale version is no stand-in for the row that it was meant to give way to.
                 found[key].append(row)

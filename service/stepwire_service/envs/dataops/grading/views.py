@@ -15,14 +15,12 @@ _ROWS_COMPARED = 2_000
 class _Trial(NamedTuple):
     image: bytes
     packed_answer: bytes
-    # The agreement that the views had before the policy touched them.
-    baseline: float
 
 
 class ViewTruth:
     """Scores a set of view definitions. Nothing else in the policy's database counts."""
 
-    __slots__ = ("_now", "_original", "_trials", "goal")
+    __slots__ = ("_baselines", "_now", "_original", "_trials", "goal")
 
     def __init__(self, goal: ViewGoal, catalog: Catalog, now: int) -> None:
         self.goal = goal
@@ -30,6 +28,7 @@ class ViewTruth:
         self._original = definitions(catalog)
         # Built on first use, which keeps them out of a reset.
         self._trials: dict[int, _Trial] = {}
+        self._baselines: dict[int, float] = {}
 
     def has_right_columns(self, catalog: Catalog) -> bool:
         view = catalog.get(self.goal.name)
@@ -46,10 +45,12 @@ class ViewTruth:
             return 0.0
         worst = 1.0
         for number in range(TRIALS):
-            image, answer, baseline = self._trial(number)
-            agreement = self._agreement(views, image, answer)
+            agreement = self._agreement(views, self._trial(number))
+            if agreement == 0:
+                return 0.0
             if agreement == 1:
                 continue
+            baseline = self._baseline(number)
             if agreement <= baseline:
                 return 0.0
             worst = min(worst, (agreement - baseline) / (1 - baseline))
@@ -59,23 +60,27 @@ class ViewTruth:
         if number not in self._trials:
             tables, answer = self.goal.sample(number)
             image = build_image(statement for table in tables for statement in table.statements())
-            packed = marshal.dumps(answer)
-            baseline = self._agreement(self._original, image, packed)
-            self._trials[number] = _Trial(image, packed, baseline)
+            self._trials[number] = _Trial(image, marshal.dumps(answer))
         return self._trials[number]
 
-    def _agreement(self, views: Sequence[str], image: bytes, packed_answer: bytes) -> float:
+    def _baseline(self, number: int) -> float:
+        """The agreement that the views had before the policy touched them."""
+        if number not in self._baselines:
+            self._baselines[number] = self._agreement(self._original, self._trial(number))
+        return self._baselines[number]
+
+    def _agreement(self, views: Sequence[str], trial: _Trial) -> float:
         """F1 over whole rows, counting repeats. A view that fails or overruns has none."""
         select = f"SELECT {', '.join(map(quote, self.goal.columns))} FROM {self.goal.name}"
         try:
-            with Sandbox(image, now=self._now) as sandbox:
+            with Sandbox(trial.image, now=self._now) as sandbox:
                 for sql in views:
                     sandbox.run(sql, writable=True)
                 sandbox.renew_budget()
                 result = sandbox.run(select, keep_rows=_ROWS_COMPARED)
         except SqlError:
             return 0.0
-        answer = marshal.loads(packed_answer)
+        answer = marshal.loads(trial.packed_answer)
         matched = (Counter(result.rows) & Counter(answer)).total()
         return 2 * matched / (result.total_rows + len(answer))
 

@@ -34,7 +34,7 @@ Catalog = dict[str, Relation]
 
 
 def read_catalog(sandbox: Sandbox, former: Catalog | None = None) -> Catalog:
-    """Lists the database's objects, reusing what `former` knows of tables that have not changed.
+    """Lists the database's objects, reusing what `former` knows of those that are unaffected.
 
     Raises LimitError if there are too many objects, or a view is too costly to compile.
     """
@@ -50,15 +50,13 @@ def read_catalog(sandbox: Sandbox, former: Catalog | None = None) -> Catalog:
             f"The schema may hold {limits.SCHEMA_OBJECTS} objects and "
             f"{limits.SCHEMA_CHARACTERS:,} characters. Drop what you no longer need."
         )
-    catalog = {}
-    for relation in found:
-        key = fold(relation.name)
-        known = former.get(key) if former else None
-        if known and known.kind == "table" and known.sql == relation.sql:
-            catalog[key] = known
-        else:
-            catalog[key] = _describe(sandbox, relation)
-    return catalog
+    catalog = {fold(relation.name): relation for relation in found}
+    former = former or {}
+    affected = _affected(catalog, former)
+    return {
+        key: _describe(sandbox, relation) if key in affected else former[key]
+        for key, relation in catalog.items()
+    }
 
 
 def fold(name: str) -> str:
@@ -78,3 +76,20 @@ def _describe(sandbox: Sandbox, relation: Relation) -> Relation:
     return relation._replace(
         columns=tuple(Column(str(row[1]), str(row[2]), bool(row[5])) for row in rows)
     )
+
+
+def _affected(catalog: Catalog, former: Catalog) -> set[str]:
+    """The objects that came, went or changed, and every view that might be built on one."""
+    before = {(key, relation.sql) for key, relation in former.items()}
+    after = {(key, relation.sql) for key, relation in catalog.items()}
+    affected = {key for key, _ in before ^ after}
+    views = {key: fold(each.sql) for key, each in catalog.items() if each.kind == "view"}
+    pending = list(affected)
+    while pending:
+        name = pending.pop()
+        for key, sql in views.items():
+            # A name that needs quoting may be spelt in more than one way.
+            if key not in affected and (name in sql or not name.isidentifier()):
+                affected.add(key)
+                pending.append(key)
+    return affected

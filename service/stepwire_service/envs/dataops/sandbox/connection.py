@@ -11,7 +11,7 @@ from .engine import ENGINE, connect
 from .errors import TOO_MUCH_WORK, LimitError, SqlError, explain
 from .functions import StandIns
 from .guard import Guard
-from .meter import INSTRUCTIONS_PER_TICK, Meter
+from .meter import INSTRUCTIONS_PER_TICK, PLANNING_PRICE, Meter
 from .text import Row, admit
 
 # Room for a statement that is at its limit, and grows when a table in it is renamed.
@@ -53,6 +53,7 @@ class Sandbox:
         self._entropy = entropy
         self._meter = Meter()
         self._stand_ins = StandIns(self._meter)
+        self._schema_loaded = False
 
     def __enter__(self) -> Self:
         ENGINE.borrow(self._now, self._entropy)
@@ -77,8 +78,8 @@ class Sandbox:
         while True:
             guard = Guard(sql, self._meter, writable=writable)
             try:
-                if writable:
-                    self._cap_size()
+                if not self._schema_loaded:
+                    self._load_schema()
                 return self._attempt(sql, guard, attempt, keep_rows)
             except _ENGINE_FAILURES as error:
                 if guard.refusal:
@@ -111,15 +112,17 @@ class Sandbox:
         self._stand_ins.install(connection)
         return connection
 
-    def _cap_size(self) -> None:
+    def _load_schema(self) -> None:
+        """Caps the database's size, which also loads its schema before planning is charged for."""
         self._start_compiling(None)
         pages = limits.DATABASE_BYTES // limits.PAGE_BYTES
         self._connection.execute(f"PRAGMA max_page_count = {pages}").fetchall()
+        self._schema_loaded = True
 
     def _start_compiling(self, guard: Guard | None) -> None:
         self._connection.authorizer = guard.authorize if guard else None
         self._connection.limit(apsw.SQLITE_LIMIT_LENGTH, _COMPILE_VALUE_BYTES)
-        self._meter.price = 1
+        self._meter.price = PLANNING_PRICE if guard else 1
 
     def _attempt(self, sql: str, guard: Guard, attempt: int, keep_rows: int | None) -> Result:
         connection, meter, result = self._connection, self._meter, Result()
@@ -140,7 +143,7 @@ class Sandbox:
         cursor.exec_trace = before_running
         try:
             cursor.execute(sql)
-            row_units = (2 + len(result.columns)) * 4**attempt
+            row_units = (2 + len(result.columns)) * guard.tiers[attempt].value_bytes // 256
             for row in cursor:
                 meter.charge(row_units)
                 if keep_rows is None or result.total_rows < keep_rows:
@@ -148,6 +151,7 @@ class Sandbox:
                 result.total_rows += 1
         finally:
             cursor.close(True)
+            self._schema_loaded = not guard.changes_schema
         result.rows_changed = connection.total_changes() - changes_before
         result.tables_written = frozenset(guard.written)
         result.changed_schema = guard.changes_schema

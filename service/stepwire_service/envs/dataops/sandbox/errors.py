@@ -45,6 +45,11 @@ _ADVICE = (
         r"(create\s+(or\s+replace\s+)?|alter\s+)view\b",
         "To replace a view, DROP VIEW in one step and CREATE VIEW in the next.",
     ),
+    (
+        r"too many (CTEs|columns|terms|arguments)|too large|Recursion limit",
+        r"",
+        "Write a smaller statement, or split the work over several steps.",
+    ),
     (r"syntax error", r"truncate\b", "Use DELETE FROM."),
     (
         r"syntax error",

@@ -19,7 +19,7 @@ from .text import Value
 
 _SHORT_CUT_UNITS = 5
 _NATIVE_CALL_UNITS = 20
-_CHARACTER_PAIRS_PER_UNIT = 64
+_CHARACTER_PAIRS_PER_UNIT = 32
 _LONGEST_NUMBER = 24
 
 _SEARCHING = (("like", 3), ("glob", 2), ("trim", 2), ("ltrim", 2), ("rtrim", 2), ("unhex", 2))

@@ -44,7 +44,7 @@ _PRAGMA_UNITS = {
     "table_xinfo": 200,
     "foreign_key_check": 20_000,
     "integrity_check": 20_000,
-    "table_list": 250_000,
+    "table_list": 200_000,
 }
 _COMPILE_UNITS = 10
 
@@ -86,7 +86,7 @@ _REFUSALS = {
     apsw.SQLITE_CREATE_TEMP_TABLE: _NO_TEMP,
     apsw.SQLITE_CREATE_TEMP_VIEW: _NO_TEMP,
 }
-_COLUMN_WITH_EXPRESSION = re.compile(r"\b(check|as)\b", re.I)
+_COLUMN_WITH_EXPRESSION = re.compile(r"\badd\b.*\b(check|as)\b", re.I | re.S)
 
 
 class Guard:
@@ -98,6 +98,7 @@ class Guard:
         self._writable = writable
         self._schema_changes: set[int] = set()
         self._selects = False
+        self._reads_definitions = False
         self._tiers: tuple[Tier, ...] = PLAIN_TIERS
         self.function_calls = 0
         self.written: set[str] = set()
@@ -113,7 +114,7 @@ class Guard:
         if self._schema_changes and apsw.SQLITE_CREATE_TABLE not in self._schema_changes:
             # These rewrite the catalogue, whose rows are long.
             return PLAIN_TIERS[-1:]
-        return self._tiers
+        return self._tiers[self._reads_definitions :]
 
     def authorize(
         self, action: int, first: str | None, second: str | None, schema: str | None, _: str | None
@@ -148,7 +149,7 @@ class Guard:
 
     def _judge(self, action: int, first: str, second: str, schema: str | None) -> str | None:
         if action == apsw.SQLITE_READ:
-            return self._judge_read(first)
+            return self._judge_read(first, second)
         if action == apsw.SQLITE_FUNCTION:
             return self._judge_function(second)
         if action == apsw.SQLITE_SELECT or action == apsw.SQLITE_RECURSIVE:
@@ -167,8 +168,10 @@ class Guard:
             return None if self._writable else _READ_ONLY
         return _REFUSALS.get(action, _NOT_AVAILABLE)
 
-    def _judge_read(self, table: str) -> str | None:
-        if table in _JSON_TABLES:
+    def _judge_read(self, table: str, column: str) -> str | None:
+        if column == "sql" and table in _CATALOGUE:
+            self._reads_definitions = True  # They seldom fit the first tier.
+        elif table in _JSON_TABLES:
             self._raise_price(PARSING_TIERS)
         elif table in _ENGINE_TABLES:
             return f"{table} is not available. Read sqlite_master, or the tables themselves."

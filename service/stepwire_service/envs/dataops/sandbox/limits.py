@@ -11,13 +11,13 @@ SCHEMA_OBJECTS = 32
 SCHEMA_CHARACTERS = 32_768
 
 # One unit buys a plain instruction on small values. meter.py prices everything else.
-WORK_UNITS = 600_000
+WORK_UNITS = 500_000
 
 ENGINE_LIMITS = (
     (apsw.SQLITE_LIMIT_ATTACHED, 0),
     (apsw.SQLITE_LIMIT_COLUMN, 64),
     (apsw.SQLITE_LIMIT_COMPOUND_SELECT, 64),
-    (apsw.SQLITE_LIMIT_CTES, 128),
+    (apsw.SQLITE_LIMIT_CTES, 400),
     (apsw.SQLITE_LIMIT_EXPR_DEPTH, 200),
     (apsw.SQLITE_LIMIT_FUNCTION_ARG, 32),
     (apsw.SQLITE_LIMIT_PARSER_DEPTH, 400),

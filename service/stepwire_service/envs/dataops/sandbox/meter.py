@@ -12,6 +12,9 @@ from . import limits
 from .errors import TOO_MUCH_WORK, LimitError
 
 INSTRUCTIONS_PER_TICK = 100
+# The planner reports its steps as if they were instructions, but in a wide join each takes far
+# longer. An ordinary statement is planned before the first tick.
+PLANNING_PRICE = 800
 
 
 class Tier(NamedTuple):
