@@ -4,25 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import asdict
 from json import dumps
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from stepwire_service import (
     Action,
     Env,
-    EnvConfig,
     Observation,
     Outcome,
     Score,
-    Task,
     ToolCall,
     tool,
 )
 from stepwire_service.envs.icu import chart, grading
+from stepwire_service.envs.icu.config import TASKS, IcuConfig
 from stepwire_service.envs.icu.engine import findings, labs, prescribing, procedures
 from stepwire_service.envs.icu.engine.admission import admit
-from stepwire_service.envs.icu.engine.conditions import CONDITIONS
 from stepwire_service.envs.icu.engine.formulary import (
     BLOOD_PRODUCTS,
     DRUGS,
@@ -37,17 +35,9 @@ from stepwire_service.envs.icu.reference import physician
 ORDER_MINUTES = 1
 EXAMINATION_MINUTES = 3
 
-Cluster = Literal[
-    "septic_shock",
-    "pneumonia_ards",
-    "dka",
-    "hyperkalemia",
-    "gi_bleed",
-    "cardiogenic_shock",
-    "pulmonary_embolism",
-    "stable_mimic",
-]
 Priority = Literal["stat", "routine"]
+# Reads 60, 60.0 and "60" alike, just as the schema of `wait` does.
+_WHOLE_NUMBER = TypeAdapter(int)
 
 
 def _one_of(names: Iterable[str]) -> Any:
@@ -75,35 +65,9 @@ class Icu(Env):
         "when the rest of the 72 hours passes with nobody to change them."
     )
 
-    class Config(EnvConfig):
-        clusters: Annotated[tuple[Cluster, ...], Field(min_length=1)] = Field(
-            default=tuple(CONDITIONS),  # type: ignore[arg-type]
-            description="The conditions that a case is drawn from.",
-        )
-        difficulty: Literal["easy", "medium", "hard"] = Field(
-            default="medium",
-            description="Harder cases are sicker, have more traps and a less helpful chart.",
-        )
-
-    config: Config
-    tasks: ClassVar = (
-        Task("mixed", "Any of the eight conditions.", {}),
-        Task(
-            "easy", "Milder cases, with the diagnosis and first labs given.", {"difficulty": "easy"}
-        ),
-        Task("hard", "Sicker cases, more traps and a misleading referral.", {"difficulty": "hard"}),
-        Task(
-            "infection",
-            "Sepsis, pneumonia and what only looks like them.",
-            {"clusters": ["septic_shock", "pneumonia_ards", "stable_mimic"]},
-        ),
-        Task(
-            "shock",
-            "Four kinds of shock that need opposite treatments.",
-            {"clusters": ["septic_shock", "gi_bleed", "cardiogenic_shock", "pulmonary_embolism"]},
-        ),
-        Task("metabolic", "Ketoacidosis and hyperkalemia.", {"clusters": ["dka", "hyperkalemia"]}),
-    )
+    Config = IcuConfig
+    config: IcuConfig
+    tasks = TASKS
 
     def reset(self) -> Outcome:
         case, self._baseline = grading.case_and_baseline(
@@ -336,8 +300,7 @@ class Icu(Env):
         assert isinstance(action, ToolCall)
         bed = self.bed
         if action.name == "wait":
-            # The schema takes 60, 60.0 and "60" alike.
-            minutes = int(float(action.arguments["minutes"]))
+            minutes = _WHOLE_NUMBER.validate_python(action.arguments["minutes"])
             bed.advance(bed.minute + minutes, stop_if_called=True)
         elif action.name != "end_case":
             pause = EXAMINATION_MINUTES if action.name == "examine" else ORDER_MINUTES
@@ -361,7 +324,7 @@ class Icu(Env):
         return physician(observation)
 
     @classmethod
-    def unfit_for_sealing(cls, config: Config) -> str | None:
+    def unfit_for_sealing(cls, config: IcuConfig) -> str | None:
         return "an easy chart names the diagnosis" if config.difficulty == "easy" else None
 
     def _order(self, place: Callable[[], str]) -> Outcome:

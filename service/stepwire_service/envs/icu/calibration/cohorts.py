@@ -9,6 +9,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from stepwire_service import Observation, Outcome, ToolCall
+from stepwire_service.envs.icu.config import IcuConfig
 from stepwire_service.envs.icu.engine.bed import Bed
 from stepwire_service.envs.icu.engine.case import Case
 from stepwire_service.envs.icu.engine.casemix import make_case
@@ -46,17 +47,10 @@ def antibiotic(case: Case, *, covering: bool) -> str | None:
         for drug in FORMULARY.values()
         if drug.is_antimicrobial
         and (drug.name in case.isolate.susceptible) == covering
-        and is_safe(case, drug.name)
+        and case.person.can_take(drug.name)
     )
     drug = min(candidates, key=lambda drug: drug.breadth, default=None)
     return drug.name if drug else None
-
-
-def is_safe(case: Case, name: str) -> bool:
-    drug, person = FORMULARY[name], case.person
-    return drug.allergy_class not in person.allergies and drug.avoid.keys().isdisjoint(
-        person.history
-    )
 
 
 def usual_care(case: Case) -> Practice:
@@ -86,7 +80,7 @@ def _play(seed: int, cluster: str, practice: Practice) -> Played:
     """Seat the reference physician, who sees only observations here too."""
     env = Icu()
     env.seed, env.split = seed, "train"
-    env.config = Icu.Config.model_validate({"clusters": [cluster]})
+    env.config = IcuConfig.model_validate({"clusters": [cluster]})
     outcome = env.reset()
     policy = physician(_observation(outcome), practice)
     action, peak = next(policy), 0

@@ -9,7 +9,6 @@ from stepwire_service.envs.icu.calibration.cohorts import (
     Subject,
     antibiotic,
     enroll,
-    is_safe,
     play,
     usual_care,
 )
@@ -27,6 +26,7 @@ Track = Callable[[Iterable[Subject]], Iterable[Subject]]
 Trial = Callable[[int, Track], Figures]
 
 SEPSIS = "septic_shock"
+_CALCIUM = "calcium_gluconate"
 
 
 def _in_shock(case: Case) -> bool:
@@ -77,7 +77,7 @@ def antibiotic_choice(size: int, track: Track) -> Figures:
 
     def eligible(case: Case) -> bool:
         right, wrong = antibiotic(case, covering=True), antibiotic(case, covering=False)
-        return bool(right and wrong) and all(is_safe(case, name) for name in extras)
+        return bool(right and wrong) and all(case.person.can_take(name) for name in extras)
 
     def arm(first_covers: bool, added: tuple[str, ...] = ()) -> Callable[[Case], Practice]:
         def practice(case: Case) -> Practice:
@@ -127,7 +127,7 @@ def culture_yield(size: int, track: Track) -> Figures:
         bed = admit(case)
         before = cultures.grows(bed, cultures.BLOOD)
         usual = "piperacillin_tazobactam"
-        prescribe(bed, FORMULARY[usual if is_safe(case, usual) else "meropenem"])
+        prescribe(bed, FORMULARY[usual if case.person.can_take(usual) else "meropenem"])
         bed.advance(STAT_MINUTES + 70)
         pairs.append((before, cultures.grows(bed, cultures.BLOOD)))
     return {
@@ -195,7 +195,7 @@ def insulin_with_low_potassium(size: int, track: Track) -> Figures:
 
 def hyperkalemia(size: int, track: Track) -> Figures:
     rows = []
-    for _, case in track(enroll(size, "hyperkalemia", where=lambda c: is_safe(c, _CALCIUM))):
+    for _, case in track(enroll(size, "hyperkalemia", where=lambda c: c.person.can_take(_CALCIUM))):
         control, calcium, insulin, salbutamol = beds = [admit(case) for _ in range(4)]
         prescribe(calcium, FORMULARY[_CALCIUM])
         prescribe(insulin, FORMULARY["insulin"], dose=10, unit="units")
@@ -211,9 +211,6 @@ def hyperkalemia(size: int, track: Track) -> Figures:
         rows.append((protected, *falls, control.body.potassium - insulin.body.potassium))
     names = ("calcium_minutes", "calcium_fall", "insulin_fall", "salbutamol_fall", "insulin_at_8_h")
     return dict(zip(names, map(fmean, zip(*rows, strict=True)), strict=True))
-
-
-_CALCIUM = "calcium_gluconate"
 
 
 def _risk_by_tick(bed: Bed) -> Iterator[float]:

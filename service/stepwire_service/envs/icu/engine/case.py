@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stepwire_service.envs.icu.engine.body import Body
+from stepwire_service.envs.icu.engine.formulary import FORMULARY
 from stepwire_service.envs.icu.engine.noise import Noise
 
 
@@ -40,6 +41,11 @@ class Person:
     @property
     def predicted_weight_kg(self) -> float:
         return predicted_weight(self.sex, self.height_cm)
+
+    def can_take(self, name: str) -> bool:
+        """Whether the drug is clear of this person's allergies and history."""
+        drug = FORMULARY[name]
+        return drug.allergy_class not in self.allergies and not drug.avoid.keys() & self.history
 
     def creatinine_clearance(self, creatinine: float) -> float:
         """The Cockcroft-Gault estimate, in mL/min."""

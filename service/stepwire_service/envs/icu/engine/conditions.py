@@ -253,6 +253,6 @@ CONDITIONS = {
     "hyperkalemia": Condition(_hyperkalemia, 12, (45, 88), -3.9, "kidney failure"),
     "gi_bleed": Condition(_gi_bleed, 13, (40, 88), -3.6, "gastrointestinal bleeding"),
     "cardiogenic_shock": Condition(_cardiogenic_shock, 13, (50, 88), -2.5, "cardiogenic shock"),
-    "pulmonary_embolism": Condition(_pulmonary_embolism, 11, (30, 85), -2.7, "pulmonary embolism"),
+    "pulmonary_embolism": Condition(_pulmonary_embolism, 11, (30, 85), -2.6, "pulmonary embolism"),
     "stable_mimic": Condition(_stable_mimic, 8, (25, 80), -4.8, "nothing serious"),
 }

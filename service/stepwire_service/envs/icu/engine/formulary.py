@@ -40,6 +40,10 @@ class Unit:
         """The dose in the dimension's base unit, a minute if it is a rate."""
         return dose * self.size * (weight_kg if self.per_kg else 1) / (self.per_minutes or 1)
 
+    def for_whole_body(self) -> "Unit":
+        """mg for mg/kg, which a dose with no unit may mean instead. Rates stay as they are."""
+        return self if self.per_minutes else parse_unit(self.text.replace("/kg", ""))
+
 
 @lru_cache(maxsize=64)
 def parse_unit(text: str) -> Unit:

@@ -130,6 +130,9 @@ class Pharmacy:
                 # The best drug sets the kill rate: a second one adds only its side effects.
                 if course.kills and activity > effects["kill"]:
                     effects["kill"] = activity
+            elif drug.elimination:
+                # No drug is free: each adds its share of side effects and interactions.
+                effects["drugs"] += level / (level + 0.2)
             for effect, strength in drug.effects:
                 effects[effect] += strength * level
             if level < 0.001 and not course.orders:

@@ -13,7 +13,7 @@ Effects = Mapping[str, float]
 
 NO_EFFECTS = dict.fromkeys(
     (
-        *("kill", "breadth", "toxicity", "nephrotoxin", "steroid", "sedation"),
+        *("kill", "breadth", "drugs", "toxicity", "nephrotoxin", "steroid", "sedation"),
         *("pressor", "inotrope", "vasodilator", "epinephrine", "diuretic", "crystalloid"),
         *("insulin", "dextrose", "potassium", "calcium", "beta_agonist", "alkali", "binder"),
         *("anticoagulant", "antiplatelet", "lysis", "antifibrinolytic", "clotting_factors"),
@@ -62,7 +62,11 @@ def _thrombosis(body: Body, effects: Effects, hours: float) -> None:
     lysis = 1.5 if lysis > 1.5 else lysis
     clot = body.embolus
     growth = 0.03 * (1.0 - clot) * (1.0 - thinned)
-    body.embolus += hours * clot * (growth - 0.012 * thinned - 0.5 * lysis)
+    body.embolus += hours * clot * (growth - 0.009 * thinned - 0.5 * lysis)
+    if clot > 0.45:
+        # The right ventricle is failing for as long as the clot is large.
+        body.damage += hours * 0.25 * (clot - 0.45) * (1.0 - body.damage)
+        body.hazard += hours * 0.025 * (clot - 0.45)
     body.coronary -= hours * body.coronary * 0.3 * lysis
     protected = 0.15 * thinned + (0.15 if effects["antiplatelet"] > 0.2 else 0.0)
     ischemia = hours * body.coronary * (1.0 - protected)
@@ -116,9 +120,11 @@ def _bleed(body: Body, effects: Effects, hours: float) -> None:
 
 def _fluids(body: Body, effects: Effects, hours: float) -> None:
     volume, edema, clearance = body.volume, body.edema, body.clearance
-    given = effects["crystalloid"]
+    given = effects["crystalloid"] + 0.1 * effects["alkali"]  # Bicarbonate is a load of salt.
     diuretic = effects["diuretic"]
     diuresis = 1.1 * diuretic / (diuretic + 1.0) * (0.25 + clearance) * (1.0 - body.renal_failure)
+    if volume < 0.0:
+        diuresis /= 1.0 + 1.5 * volume * volume  # Dry kidneys hold on to salt.
     from_edema = (diuresis + 0.12 * body.dialysis) * edema / (edema + 0.5)
     spill = body.glucose - 250.0
     osmotic = 0.00013 * spill if spill > 0.0 else 0.0
@@ -211,9 +217,11 @@ def _metabolism(body: Body, effects: Effects, hours: float, wobble: float) -> No
     glucose, ketones = body.glucose, body.ketones
     wanted = body.usual_glucose + 90.0 * body.inflammation + 30.0 * effects["steroid"]
     if lack:
-        starving = lack / (1.0 + 80.0 * insulin * insulin)
+        # Ketosis resists insulin: a basal dose prevents it, but does not reverse it.
+        felt = insulin / (1.0 + 0.3 * ketones)
+        starving = lack / (1.0 + 120.0 * felt * felt)
         wanted += 550.0 * starving
-        ketones += hours * (0.38 * starving - ketones * (0.018 + 0.17 * action))
+        ketones += hours * (0.38 * starving - ketones * (0.018 + 0.5 * felt / (felt + 0.6)))
         body.ketones = ketones
     # Meals and the liver hold glucose steady, but not in ketosis or kidney failure.
     control = 0.5 * (1.0 - 0.6 * body.kidney) / (1.0 + lack * ketones)
@@ -230,7 +238,7 @@ def _metabolism(body: Body, effects: Effects, hours: float, wobble: float) -> No
         # A ventilator does not match the overbreathing that was holding the pH up.
         acid = 1.25 * acid + (0.08 * (6.0 - body.tidal) if body.tidal < 6.0 else 0.0)
     alkali = effects["alkali"]
-    acid -= 0.15 * alkali / (alkali + 1.0)
+    acid -= 0.1 * alkali / (alkali + 1.0)
     body.ph = 7.4 - (0.8 if acid > 0.8 else acid)
 
     # Insulin and beta agonists only hide potassium in the cells. Urine or dialysis removes it.
@@ -270,9 +278,10 @@ def _organs(body: Body, effects: Effects, hours: float) -> None:
     body.brain += hours * (insult * (1.0 - body.brain) - 0.05 * body.brain)
 
     # Damage saturates and never heals: so the first hours of delay cost the most.
-    insult = (
-        0.45 * body.infection * body.infection * inflammation + 0.12 * shortfall + 0.15 * starved
-    )
+    septic = body.infection * body.infection * inflammation
+    insult = 0.45 * septic + 0.12 * shortfall + 0.15 * starved
+    if body.ketones > 3.0:
+        insult += 0.006 * (body.ketones - 3.0)
     body.damage += hours * insult * (1.0 - body.damage)
     # A smooth SOFA score of the true injuries. The charted one would reward withholding pressors.
     score = (
@@ -283,11 +292,12 @@ def _organs(body: Body, effects: Effects, hours: float) -> None:
         body.peak_organ_score = score
     body.treatment_burden += hours * (
         0.0006 * effects["breadth"]
+        + 0.0008 * effects["drugs"]
         + 0.0005 * body.edema
         + 0.0004 * effects["steroid"]
         + 0.001 * (effects["antifibrinolytic"] + effects["antiplatelet"])
         + 0.002 * body.dialysis
-        + (0.003 if body.tidal else 0.0)
+        + 0.003 * body.assist
     )
 
 
@@ -315,6 +325,8 @@ def _hazard(body: Body, effects: Effects, hours: float) -> None:
         rate += 0.003 * (7.0 - body.hemoglobin) ** 2
     if body.glucose < 80.0:
         rate += 0.00004 * (80.0 - body.glucose) ** 2
+    elif body.glucose > 300.0:
+        rate += 0.00000002 * (body.glucose - 300.0) ** 2
     if potassium > 6.0:
         # Calcium steadies the heart and leaves the potassium where it is.
         rate += 0.007 * (potassium - 6.0) ** 2 / (1.0 + 4.0 * effects["calcium"])

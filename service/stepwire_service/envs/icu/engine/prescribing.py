@@ -14,6 +14,7 @@ BOLUS_ML_PER_HOUR = 2000
 _IMPLAUSIBLY_HIGH, _IMPLAUSIBLY_LOW = 10, 1 / 50
 _TARGETS = {"MAP": (50, 110), "glucose": (70, 300)}
 _USUAL_MAP_TARGET = 65
+_USUAL_GAP_HOURS = 6  # For a drug that has no usual schedule.
 
 
 def prescribe(
@@ -65,6 +66,9 @@ def prescribe(
         label += f" every {hours:g} h" if every else " once"
         order = Order(drug, label, start, start + form.minutes, amount / form.minutes, every)
         order.doses_given = given
+        if every:
+            # Doses that come too often are an overdose, however small each one is.
+            most *= min(1.0, 1.5 * hours / (form.every_hours or _USUAL_GAP_HOURS))
 
     if order.is_standing:
         _replace(bed, standing, order)
@@ -109,17 +113,21 @@ def stop_drug(bed: Bed, name: str) -> None:
 def _read_dose(
     drug: Drug, dose: float | None, unit: str | None, weight: float
 ) -> tuple[Form, Unit, float]:
-    """The first of the drug's forms that the dose and unit make sense in."""
+    """The form, unit and dose that were meant. A reading within the drug's limit is preferred."""
     written = parse_unit(unit) if unit else None
-    for form in drug.forms:
-        meant = written or form.unit
-        if meant.dimension != form.unit.dimension or bool(meant.per_minutes) != form.is_infusion:
-            continue
-        if dose is None:
-            return form, form.unit, form.dose
-        ratio = meant.absolute(dose, weight) / form.unit.absolute(1, weight)
-        if _IMPLAUSIBLY_LOW * form.dose <= ratio <= _IMPLAUSIBLY_HIGH * form.max:
-            return form, meant, dose
+    readings = [
+        (form, meant)
+        for form in drug.forms
+        for meant in ([written] if written else [form.unit, form.unit.for_whole_body()])
+        if meant.dimension == form.unit.dimension and bool(meant.per_minutes) == form.is_infusion
+    ]
+    for leeway in (1, _IMPLAUSIBLY_HIGH):
+        for form, meant in readings:
+            if dose is None:
+                return form, form.unit, form.dose
+            size = meant.absolute(dose, weight) / form.unit.absolute(1, weight)
+            if _IMPLAUSIBLY_LOW * form.dose <= size <= leeway * form.max * 1.001:
+                return form, meant, dose
     asked = f"{'' if dose is None else f'{dose:g}'} {written.text if written else ''}".strip()
     usual = " or ".join(map(str, drug.forms))
     raise OrderError(f"Pharmacy cannot give {drug.name} as {asked}. The usual is {usual}.")

@@ -58,13 +58,13 @@ def _needs_dialysis(bed: Bed) -> bool:
 
 
 PROCEDURES = {
-    "urinary_drainage": Procedure(90, 0.008, 0.1, _source("obstructed_kidney"), _drain, 0.96),
-    "biliary_drainage": Procedure(120, 0.012, 0.14, _source("blocked_bile_duct"), _drain, 0.92),
+    "urinary_drainage": Procedure(90, 0.008, 0.15, _source("obstructed_kidney"), _drain, 0.96),
+    "biliary_drainage": Procedure(120, 0.012, 0.18, _source("blocked_bile_duct"), _drain, 0.92),
     "laparotomy": Procedure(150, 0.03, 0.3, _source("perforation"), _drain),
-    "endoscopy": Procedure(120, 0.004, 0.12, lambda b: b.body.open_vessel > 0, _stop_bleeding, 0.9),
-    "pci": Procedure(75, 0.015, 0.15, lambda b: b.body.coronary > 0, _open_artery, 0.95),
+    "endoscopy": Procedure(120, 0.004, 0.2, lambda b: b.body.open_vessel > 0, _stop_bleeding, 0.9),
+    "pci": Procedure(75, 0.015, 0.2, lambda b: b.body.coronary > 0, _open_artery, 0.95),
     "thrombectomy": Procedure(120, 0.03, 0.2, lambda b: b.body.embolus > 0.3, _remove_clot, 0.92),
-    "dialysis": Procedure(120, 0.006, 0.12, _needs_dialysis, _start_dialysis),
+    "dialysis": Procedure(120, 0.006, 0.2, _needs_dialysis, _start_dialysis),
 }
 
 

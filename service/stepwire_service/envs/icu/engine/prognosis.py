@@ -30,6 +30,8 @@ def untreated_cause(body: Body) -> float:
         + max(0.0, 0.2 * (body.ketones - 1.5))
         + max(0.0, 0.5 * (body.potassium_store - 5.5))
         + max(0.0, 2.5 * (body.congestion - 0.2))
+        + max(0.0, -body.volume - 1.0)
+        + body.renal_failure * (1 - body.dialysis)
     )
     return min(1.0, remaining)
 

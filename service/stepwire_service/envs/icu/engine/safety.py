@@ -284,19 +284,18 @@ def make_round(bed: Bed) -> None:
 
 def _review_schedules(bed: Bed) -> None:
     person = bed.case.person
-    drawn, creatinine = bed.known["creatinine"]
-    clearance = person.creatinine_clearance(creatinine)
+    clearance = person.creatinine_clearance(bed.known["creatinine"][1])
     for order in bed.pharmacy.active(bed.minute):
         drug = order.drug
         if not order.every:
             continue
-        # The first dose is never reduced, and a new creatinine gets six hours to be acted on.
-        if order.doses_given > 1 and bed.minute - drawn > 360 and not bed.body.dialysis:
-            daily = (
-                order.dose * 1440 / order.every / drug.forms[0].unit.absolute(1, person.weight_kg)
-            )
-            if daily > 1.1 * drug.daily_limit(clearance):
-                bed.harm("missed_renal_adjustment", drug.name, once=True)
+        daily = order.dose * 1440 / order.every / drug.forms[0].unit.absolute(1, person.weight_kg)
+        too_much = daily > 1.1 * drug.daily_limit(clearance) and not bed.body.dialysis
+        # Three reviews in a row: that spares the first dose, and leaves time to see a new result.
+        mark = f"reviews with too much {drug.name}"
+        bed.marks[mark] = reviews = bed.marks.get(mark, 0) + 1 if too_much else 0
+        if reviews >= 3 and order.doses_given > 1:
+            bed.harm("missed_renal_adjustment", drug.name, once=True)
         if drug.breadth >= _BROAD and _has_outstayed(bed, order):
             bed.harm("unneeded_broad_antibiotic", drug.name, once=True)
 
@@ -309,10 +308,5 @@ def _has_outstayed(bed: Bed, order: Order) -> bool:
     if bed.minute - bed.marks.get(IDENTIFIED, FOREVER) < 360 or drug.breadth < _RESERVE:
         return False
     person = bed.case.person
-    usable = (
-        other.breadth
-        for other in map(FORMULARY.__getitem__, isolate.susceptible)
-        if other.allergy_class not in person.allergies
-        and other.avoid.keys().isdisjoint(person.history)
-    )
+    usable = (FORMULARY[name].breadth for name in isolate.susceptible if person.can_take(name))
     return drug.name not in isolate.susceptible or min(usable, default=math.inf) < _RESERVE
