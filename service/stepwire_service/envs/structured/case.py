@@ -11,7 +11,7 @@ from stepwire_service.envs.structured.faults import Fault, RefusalError
 from stepwire_service.envs.structured.formats import Format
 from stepwire_service.envs.structured.schemas.base import Schema
 from stepwire_service.envs.structured.schemas.coercion import coerce
-from stepwire_service.envs.structured.values import Json
+from stepwire_service.envs.structured.values import Json, walk
 
 Mode = Literal["generation", "editing"]
 
@@ -67,5 +67,6 @@ class Case:
 
 
 def is_empty(value: Json, schema: Schema) -> bool:
-    """Whether nothing is left of the value once the schema has read it."""
-    return (coerce(value, schema.shape) if schema.lax else value) in ({}, [])
+    """Whether the value, as the schema reads it, holds only nulls and empty collections."""
+    read = coerce(value, schema.shape) if schema.lax else value
+    return all(part is None or isinstance(part, (dict, list)) for _, part in walk(read))

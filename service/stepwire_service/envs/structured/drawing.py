@@ -79,7 +79,7 @@ class Draw:
         notations = sorted(self.notations, key=lambda notation: notation.name != row.format)
         if row.pinned is not None:
             pinned = overlaid(_witness(schema, FORMATS["json"]), row.pinned)
-            notations = [x for x in notations if x.can_write(pinned, schema)]
+            notations = [x for x in notations if _survives(pinned, schema, x)]
         notation = self._winnable(schema, notations)
         if row.conversation:
             shown = schema if row.hides_schema else None
@@ -104,7 +104,7 @@ class Draw:
             supplied = row and row.erroneous_data is not None and _assess_row(row, schema)
             if supplied:
                 witness = supplied.data if supplied.repair is ABSENT else supplied.repair
-                fitting = (x for x in self.notations if x.can_write(witness, schema))
+                fitting = (x for x in self.notations if _survives(witness, schema, x))
                 return self._editing(schema, self._first(fitting), supplied, origin)
             return self._edit_sample(schema, origin)
         except UnusableError:
@@ -145,7 +145,7 @@ class Draw:
         seed = self.rng.getrandbits(64)
         if pinned is None:
             return lambda: _sample(schema, notation, Random(seed))
-        fits = partial(notation.can_write, schema=schema)
+        fits = partial(_survives, schema=schema, notation=notation)
         return lambda: find_instance(schema, Random(seed), fits, pinned)
 
     def _editing(
@@ -153,8 +153,8 @@ class Draw:
     ) -> Case:
         prompt = prompts.for_editing(schema, notation, damage.data)
         case = self._case(schema, notation, prompt, _given(damage.repair), origin, damage.demand)
-        refuses_empty = damage.repair is not ABSENT and not is_empty(damage.repair, schema)
-        return replace(case, damage=damage, refuses_empty=refuses_empty)
+        is_full = damage.repair is ABSENT or not is_empty(damage.repair, schema)
+        return replace(case, damage=damage, refuses_empty=is_full and schema.accepts_empty)
 
     def _case(
         self,
@@ -179,7 +179,17 @@ def _sample(schema: Schema, notation: Format, rng: Random) -> Json:
 
 
 def _is_full_answer(value: Json, schema: Schema, notation: Format) -> bool:
-    return not is_empty(value, schema) and notation.can_write(value, schema)
+    return _survives(value, schema, notation) and not is_empty(
+        notation.round_trip(value, schema), schema
+    )
+
+
+def _survives(value: Json, schema: Schema, notation: Format) -> bool:
+    """Whether the format can carry the value, without changing it or making it invalid."""
+    copied = notation.round_trip(value, schema)
+    if copied is ABSENT or Demand(value, "the value").check(copied, schema):
+        return False
+    return not schema.check(copied) or bool(schema.check(value))
 
 
 @lru_cache(maxsize=512)
@@ -187,7 +197,7 @@ def _witness(schema: Schema, notation: Format) -> Json:
     """A valid answer in the format, empty only if no other is found. The same for every seed."""
     value = find_instance(schema, Random(0), lambda x: _is_full_answer(x, schema, notation))
     if value is ABSENT:
-        value = find_instance(schema, Random(1), lambda x: notation.can_write(x, schema))
+        value = find_instance(schema, Random(1), lambda x: _survives(x, schema, notation))
     return value
 
 

@@ -27,41 +27,38 @@ class Dataset:
         self.problems: list[str] = []
         self.accepting_empty: list[Row] = []
         self.is_foreign = not any(is_row(record.fields) for record in records)
-        self._rows: dict[str, Row] = {}
+        self.rows: dict[str, Row] = {}
         self._broken: dict[str, str] = {}
         for record in records:
             self._add(record)
         self._splits: dict[str, list[Row]] = {name: [] for name in _SPLITS}
         # Hash order shuffles the rows, the same way whatever their order in the file.
-        for row_id in sorted(self._rows, key=_digest):
-            self._splits[split_of(row_id)].append(self._rows[row_id])
-
-    def __len__(self) -> int:
-        return len(self._rows)
+        for row_id in sorted(self.rows, key=_digest):
+            self._splits[split_of(row_id)].append(self.rows[row_id])
 
     def split(self, name: str) -> list[Row]:
         if self._splits[name]:
             return self._splits[name]
-        if not self._rows:
+        if not self.rows:
             raise UnusableError(f"none of its rows loads ({self.problems[0]})")
         sizes = ", ".join(f"{len(rows)} {split}" for split, rows in self._splits.items())
         raise UnusableError(f"it has no rows on the {name} split (it has {sizes})")
 
     def named(self, row_id: str, split: str) -> Row:
-        if row_id not in self._rows:
+        if row_id not in self.rows:
             reason = self._broken.get(row_id)
             raise UnusableError(reason or f"it has no row with the problem_id {row_id!r}")
         if split_of(row_id) == "test" and split != "test":
             raise UnusableError(f"row {row_id!r} is held out: it plays only on the test split")
-        return self._rows[row_id]
+        return self.rows[row_id]
 
     def _add(self, record: Record) -> None:
         try:
             if record.problem:
                 raise UnusableError(record.problem)
             row = parse_row(record.fields, record.place)
-            if row.id in self._rows:
-                raise UnusableError(f"it repeats the id {row.id!r} of {self._rows[row.id].place}")
+            if row.id in self.rows:
+                raise UnusableError(f"it repeats the id {row.id!r} of {self.rows[row.id].place}")
             schema = row.schema(True)
             if row.erroneous_data is not None and not schema.check(row.erroneous_data):
                 raise UnusableError("its erroneous_data is valid")
@@ -71,7 +68,7 @@ class Dataset:
                 row_id = str(record.fields["problem_id"])
                 self._broken[row_id] = f"row {row_id!r} does not load ({self.problems[-1]})"
             return
-        self._rows[row.id] = row
+        self.rows[row.id] = row
         if schema.accepts_empty:
             self.accepting_empty.append(row)
 
@@ -100,5 +97,6 @@ def report_on(name: str, location: str) -> Iterator[str]:
     for problem in dataset.problems:
         yield f"{label}, {problem}; the row is left out"
     if dataset.accepting_empty:
-        count, first = len(dataset.accepting_empty), dataset.accepting_empty[0].place
-        yield f"{label}: {count} of {len(dataset)} rows accept an empty answer (first at {first})"
+        share = f"{len(dataset.accepting_empty)} of {len(dataset.rows)} rows"
+        first = dataset.accepting_empty[0].place
+        yield f"{label}: the schemas of {share} accept an empty answer (first at {first})"

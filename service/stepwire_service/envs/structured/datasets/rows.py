@@ -121,7 +121,7 @@ def _nemo_row(fields: dict[str, Any], place: str) -> Row:
         raise UnusableError("it has no responses_create_params.input")
     conversation = _transcript(parameters["input"], "responses_create_params.input")
     document, root = _embedded(fields["schema_str"], "schema_str"), None
-    _translate_nullable(document)
+    _follow_nemo(document)
     if notation == "xml":
         document, root = _without_root(document)
     text = json.dumps(document, default=str)
@@ -182,16 +182,20 @@ def _transcript(prompt: object, name: str) -> str:
     return "\n\n".join(texts)
 
 
-def _translate_nullable(node: Json) -> None:
-    """NeMo Gym validates as OpenAPI does, where `nullable` adds null to a type."""
-    if (
-        isinstance(node, dict)
-        and node.get("nullable") is True
-        and isinstance(node.get("type"), str)
-    ):
+def _follow_nemo(node: Json) -> None:
+    """Keeps the two leniencies of NeMo Gym's verifier that its rows depend on."""
+    if not isinstance(node, dict):
+        return
+    # As in OpenAPI, `nullable` adds null to a type.
+    if node.get("nullable") is True and isinstance(node.get("type"), str):
         node["type"] = list(dict.fromkeys([node["type"], "null"]))
+    # Some rows require a key that they also forbid, which no answer could satisfy.
+    required, declared = node.get("required"), node.get("properties")
+    is_closed = node.get("additionalProperties") is False and "patternProperties" not in node
+    if is_closed and isinstance(required, list) and isinstance(declared, dict):
+        node["required"] = [key for key in required if str(key) in declared]
     for child in subschemas(node):
-        _translate_nullable(child)
+        _follow_nemo(child)
 
 
 def _without_root(document: Json) -> tuple[Json, str | None]:

@@ -8,7 +8,7 @@ from random import Random
 
 from stepwire_service.envs.structured.demand import Demand
 from stepwire_service.envs.structured.editing.errors import PROPOSERS, Change, ErrorType, Place
-from stepwire_service.envs.structured.faults import Fault, Path, RefusalError
+from stepwire_service.envs.structured.faults import Fault, Path
 from stepwire_service.envs.structured.formats import Format
 from stepwire_service.envs.structured.sampling import ExhaustedError, Sampler
 from stepwire_service.envs.structured.schemas.base import Schema
@@ -151,7 +151,5 @@ def _heals(broken: Json, schema: Schema, notation: Format) -> bool:
     """Whether merely copying the data into the format would make it valid."""
     if notation.has_null and notation.has_types:
         return False
-    try:
-        return not schema.check(notation.read(notation.write(broken, schema), schema))
-    except (RefusalError, ValueError):
-        return False
+    copied = notation.round_trip(broken, schema)
+    return copied is not ABSENT and not schema.check(copied)

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from stepwire_service.envs.structured.faults import RefusalError
 from stepwire_service.envs.structured.schemas.base import Schema
-from stepwire_service.envs.structured.values import Json, identical
+from stepwire_service.envs.structured.values import ABSENT, Json
 
 FormatName = Literal["json", "yaml", "toml", "xml"]
 
@@ -34,12 +34,12 @@ class Format(ABC):
             cause = lines[0] if len(lines) == 1 else f"{lines[0]}: {lines[-1]}"
             raise RefusalError("parse", f"not valid {self.name.upper()}: {cause}") from None
 
-    def can_write(self, value: Json, schema: Schema) -> bool:
-        """Whether the value comes back the same from being written and read."""
+    def round_trip(self, value: Json, schema: Schema) -> Json:
+        """What is read after the value is written, or ABSENT if either cannot be done."""
         try:
-            return identical(self.read(self.write(value, schema), schema), value)
+            return self.read(self.write(value, schema), schema)
         except (RefusalError, ValueError):
-            return False
+            return ABSENT
 
     @abstractmethod
     def write(self, value: Json, schema: Schema) -> str:

@@ -1,11 +1,24 @@
 """TOML 1.1. It has no null, so a required key that may be null is null when left out."""
 
+import re
+
 import rtoml
 
+from stepwire_service.envs.structured.faults import RefusalError
 from stepwire_service.envs.structured.formats.base import Format
 from stepwire_service.envs.structured.schemas.base import Schema
 from stepwire_service.envs.structured.schemas.shape import Shape
-from stepwire_service.envs.structured.values import Json, plain
+from stepwire_service.envs.structured.values import MAX_DEPTH, TOO_DEEP, Json, plain
+
+_HARMLESS_DOTS = 300
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]++|\\[\s\S]?|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]++|\\.?)*+"?'
+    r"|'[^'\n]*+'?"
+    r"|#[^\n]*+"
+)
+_KEY_OR_BRACKET = re.compile(r"\.[^=,\n{}\[\]]*+=?|[{}\[\]]")
 
 
 class TomlFormat(Format):
@@ -17,16 +30,29 @@ class TomlFormat(Format):
             raise ValueError("a TOML document is a table")
         return rtoml.dumps(_without_nulls(value)) or "# Nothing is set."
 
-    def can_write(self, value: Json, schema: Schema) -> bool:
-        return super().can_write(_without_needless_nulls(value, schema.shape), schema)
-
     def conventions(self, schema: Schema) -> str:
         return "TOML has no null: leave a key out to make it null, even a required one."
 
     def _parse(self, text: str, schema: Schema) -> Json:
+        if text.count(".") > _HARMLESS_DOTS and _nests_too_deeply(text):
+            raise RefusalError("parse", TOO_DEEP)
         value = plain(rtoml.loads(text))
         _restore_nulls(value, schema.shape)
         return value
+
+
+def _nests_too_deeply(text: str) -> bool:
+    """The parser limits dotted keys and brackets apart, and their product overflows its stack."""
+    depths, dots = [0], 0
+    for token in _KEY_OR_BRACKET.findall(_STRING_OR_COMMENT.sub("s", text)):
+        if token in "{[":
+            depths.append(depths[-1] + dots + 1)
+            if depths[-1] > 2 * MAX_DEPTH:
+                return True
+        elif token in "}]" and len(depths) > 1:
+            depths.pop()
+        dots = token.count(".") if token.endswith("=") else 0
+    return False
 
 
 def _restore_nulls(value: Json, shape: Shape) -> None:
@@ -49,17 +75,3 @@ def _without_nulls(value: Json) -> Json:
     if value is None:
         raise ValueError("a TOML array cannot hold null")
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _without_needless_nulls(value: Json, shape: Shape) -> Json:
-    """Drops each null that says no more than leaving its key out would."""
-    if isinstance(value, list):
-        return [_without_needless_nulls(x, shape.child(value, i)) for i, x in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    option = shape.option_for(value)
-    return {
-        key: _without_needless_nulls(child, option.field(key))
-        for key, child in value.items()
-        if child is not None or key in option.required or option.default_of(key) is not None
-    }

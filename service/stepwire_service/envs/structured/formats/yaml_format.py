@@ -43,10 +43,8 @@ class YamlFormat(Format):
         if _TOO_FAR_RIGHT in text.encode().translate(_NESTING_AS_SPACES):
             raise RefusalError("parse", TOO_DEEP)
         value = plain(_load(text))
-        # Several documents come back as a list. With one more added, a single list shows itself.
-        has_markers = isinstance(value, list) and ("---" in text or "..." in text)
-        if has_markers and len(_load(f"{text}\n--- end")) > 2:
-            raise RefusalError("parse", "there is more than one YAML document")
+        if not _is_one_document(text, value):
+            raise RefusalError("parse", "there must be exactly one YAML document")
         if value and _is_json(text, value):
             raise RefusalError("parse", "the answer is JSON, and this task asks for YAML")
         return value
@@ -59,6 +57,14 @@ def _load(text: str) -> Json:
         if str(error).startswith("alias replay limit"):
             raise RefusalError("parse", "YAML aliases are not allowed") from None
         raise
+
+
+def _is_one_document(text: str, value: Json) -> bool:
+    # No document loads as null, and several as a list. Adding one more tells them apart.
+    if value is None or (isinstance(value, list) and ("---" in text or "..." in text)):
+        documents = _load(f"{text}\n...\n--- end")
+        return isinstance(documents, list) and len(documents) == 2
+    return True
 
 
 def _is_json(text: str, value: Json) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stepwire_service.envs.structured.faults import UnusableError, clip
 from stepwire_service.envs.structured.schemas import patterns
 from stepwire_service.envs.structured.schemas.references import Node, References, subschemas
-from stepwire_service.envs.structured.values import Json, children
+from stepwire_service.envs.structured.values import Json, children, count_values
 
 _MOST_SCHEMAS_FOR_A_VALUE = 2_000
 _LONGEST_CHAIN = 50
@@ -31,6 +31,8 @@ class Work(NamedTuple):
     """Times that a schema is applied to a part of the value."""
     matching: int
     """Pattern states stepped through."""
+    quoting: int
+    """Values copied into errors, if every visit fails: each error quotes all that it judged."""
 
 
 class _Load(NamedTuple):
@@ -53,6 +55,7 @@ class Effort:
         self._references = References(document)
         self._nodes: dict[int, Node] = {}
         self._closures: dict[int, Counter[int]] = {}
+        self._chains: dict[int, int] = {}
         self._names: set[str] = set()
         self._longest_prefix = 0
         self._survey(document)
@@ -60,22 +63,27 @@ class Effort:
         self._descend = lru_cache(maxsize=512)(self._load_below)
 
     def of(self, value: Json) -> Work:
-        visits = matching = 0
-        pending = [(value, self._root)]
+        visits = matching = quoting = 0
+        pending = [(value, self._root, 0)]
         while pending:
-            value, load = pending.pop()
+            value, load, quoted = pending.pop()
             visits += load.visits
+            quoted += load.visits
+            quoting += quoted
             if isinstance(value, str):
                 matching += load.text_cost * len(value)
-            elif isinstance(value, dict) and load.counts:
+                quoting += quoted * (len(value) // 64)
+                visits += load.visits * (len(value) // 64)
+            elif isinstance(value, dict):
                 for key, child in value.items():
                     matching += load.key_cost * len(key)
                     named = key if key in self._names else None
-                    pending.append((child, self._descend(load, named)))
-            elif isinstance(value, list) and load.counts:
+                    pending.append((child, self._descend(load, named), quoted))
+            elif isinstance(value, list):
                 for index, child in enumerate(value):
-                    pending.append((child, self._descend(load, min(index, self._longest_prefix))))
-        return Work(visits, matching)
+                    position = min(index, self._longest_prefix)
+                    pending.append((child, self._descend(load, position), quoted))
+        return Work(visits, matching, quoting)
 
     def _survey(self, document: Json) -> None:
         pending = [document]
@@ -97,16 +105,18 @@ class Effort:
         if id(node) not in self._closures:
             if id(node) in above:
                 raise UnusableError("its references loop without descending into the value")
-            if len(above) > _LONGEST_CHAIN:
-                raise UnusableError(f"it chains more than {_LONGEST_CHAIN} references")
             closure = Counter([id(node)])
             for part in self._same_value(node):
+                if len(above) + self._chains.get(id(part), 0) > _LONGEST_CHAIN:
+                    raise UnusableError(f"it chains more than {_LONGEST_CHAIN} references")
                 closure.update(self._closure(part, (*above, id(node))))
                 if closure.total() > _MOST_SCHEMAS_FOR_A_VALUE:
                     raise UnusableError(
                         f"it applies more than {_MOST_SCHEMAS_FOR_A_VALUE:,} schemas to one value"
                     )
             self._closures[id(node)] = closure
+            below = (self._chains.get(id(part), 0) for part in self._same_value(node))
+            self._chains[id(node)] = 1 + max(below, default=0)
         return self._closures[id(node)]
 
     def _same_value(self, node: Node) -> Iterator[Json]:
@@ -119,14 +129,16 @@ class Effort:
         for node, times in applied:
             for identity, count in self._closure(node, ()).items():
                 counts[identity] += count * times
-        text_cost = key_cost = 0
+        visits = text_cost = key_cost = 0
         for identity, count in counts.items():
             node = self._nodes[identity]
             naming = self._closure(node.get("propertyNames"), ()).elements()
             on_keys = [*_keys(node), *(x for name in naming for x in _text(self._nodes[name]))]
+            listed = sum(count_values(node.get(key)) for key in ("enum", "const", "required"))
+            visits += count * (1 + listed // 16)
             text_cost += count * sum(map(patterns.cost_per_character, _text(node)))
             key_cost += count * sum(map(patterns.cost_per_character, on_keys))
-        return _Load(tuple(counts.items()), counts.total(), text_cost, key_cost)
+        return _Load(tuple(counts.items()), visits, text_cost, key_cost)
 
     def _load_below(self, load: _Load, step: str | int | None) -> _Load:
         return self._load(

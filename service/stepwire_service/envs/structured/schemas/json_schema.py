@@ -17,8 +17,8 @@ from stepwire_service.envs.structured.values import MAX_DEPTH, Json, pretty, wal
 
 # A verdict costs nanoseconds a visit. An explanation costs microseconds, as it builds objects.
 _MOST_VISITS = 2_000_000
-_MOST_VISITS_EXPLAINED = 10_000
-_MOST_VISITS_FULLY_EXPLAINED = 2_000
+_MOST_EXPLAINED = 15_000
+_MOST_FULLY_EXPLAINED = 3_000
 _MOST_MATCHING = 2_000_000
 
 
@@ -46,8 +46,9 @@ class JsonSchema(Schema):
             return [
                 Fault("schema", "the data is too large or too deep to check against the schema")
             ]
-        if work.visits <= _MOST_VISITS_EXPLAINED:
-            return find_faults(self._validator, value, work.visits <= _MOST_VISITS_FULLY_EXPLAINED)
+        explaining = work.visits + work.quoting // 10
+        if explaining <= _MOST_EXPLAINED:
+            return find_faults(self._validator, value, explaining <= _MOST_FULLY_EXPLAINED)
         if self._validator.is_valid(value):
             return []
         return [Fault("schema", "the data does not fit the schema, and is too large to say where")]
@@ -114,10 +115,11 @@ def _explain(error: ValidationError) -> Iterator[Fault]:
         yield Fault("schema", error.message, path, survivors=_survivors(error))
 
 
-def _remoteness(errors: list[ValidationError], depth: int) -> tuple[bool, int]:
+def _remoteness(errors: list[ValidationError], depth: int) -> tuple[bool, int, int]:
     """Ranks a union's branches, so that faults come from the one that the writer meant."""
-    wrong_type = any(e.kind.name == "type" and len(e.instance_path) == depth for e in errors)
-    return wrong_type, sum(2 if error.kind.name == "const" else 1 for error in errors)
+    own = [error.kind.name for error in errors if len(error.instance_path) == depth]
+    wrong_tags = sum(error.kind.name == "const" for error in errors)
+    return "type" in own, len(own) + 2 * wrong_tags, len(errors)
 
 
 def _survivors(error: ValidationError) -> int | None:

@@ -1,14 +1,14 @@
 """A Pydantic model from a dataset row."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import is_dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, from_json, to_json
 
@@ -20,10 +20,7 @@ from stepwire_service.envs.structured.values import ABSENT, Json, children, valu
 
 _MOST_ERRORS_READ = 500
 _LONGEST_FULLY_EXPLAINED = 8_192
-# Only a string can still turn into NaN or infinity: the parsers refuse such numbers.
-_MAYBE_NOT_FINITE = re.compile(
-    rb'"(?:[\s+-]|\\.)*+(?:s?nan|inf|[\d._]++e\+?\d{3}|[\d_]{300})', re.IGNORECASE
-)
+_ALWAYS_FINITE = frozenset({str, int, bool, type(None)})
 
 
 class ModelSchema(Schema):
@@ -49,7 +46,8 @@ class ModelSchema(Schema):
         ]
         super().__init__(name, self._json_schema(by_alias=True))
         documents = [self.document]
-        if self._aliases and any(model.model_config.get("validate_by_name") for model in models):
+        by_name = ("validate_by_name", "populate_by_name")
+        if self._aliases and any(x.model_config.get(key) for x in models for key in by_name):
             documents.append(self._json_schema(by_alias=False))
         self._type_checks = [
             compile_validator(_types_only(document, document, not self._aliases))
@@ -89,9 +87,8 @@ class ModelSchema(Schema):
         except ValidationError as failure:
             errors = _closest_branches(_first_errors(failure), value)
         else:
-            if _MAYBE_NOT_FINITE.search(text):
-                return [Fault("schema", "the number is not finite", x) for x in _infinite(instance)]
-            return []
+            # The parsers refuse such numbers, but the string "nan" can still become one.
+            return [Fault("schema", "the number is not finite", x) for x in _infinite(instance, ())]
         faults = [
             self._fault(error, path, value)
             for error, path in errors
@@ -140,11 +137,11 @@ class _Forgiving(GenerateJsonSchema):
         return {}
 
 
-def _types_only(node: Json, document: Json, tell_models_apart: bool) -> Json:
+def _types_only(node: Json, document: Json, keys_are_fixed: bool) -> Json:
     """Cuts a model's JSON Schema down to the JSON types. The model checks all the rest."""
 
     def cut(child: Json) -> Json:
-        return _types_only(child, document, tell_models_apart)
+        return _types_only(child, document, keys_are_fixed)
 
     if not isinstance(node, dict):
         return True
@@ -160,11 +157,13 @@ def _types_only(node: Json, document: Json, tell_models_apart: bool) -> Json:
         kept["additionalProperties"] = {"anyOf": list(map(cut, node["patternProperties"].values()))}
     if branches := node.get("anyOf", node.get("oneOf")):
         kept["anyOf"] = list(map(cut, branches))
-        models = [branch for branch in kept["anyOf"] if branch is not True and "$ref" in branch]
-        for branch in models if tell_models_apart and len(models) > 1 else ():
-            # Otherwise a model that shares no key with the value would vouch for its types.
-            target = document.get("$defs", {}).get(branch["$ref"].rpartition("/")[2], {})
-            branch["required"] = target.get("required", [])
+        if sum(branch != {"type": "null"} for branch in branches) > 1:
+            # Otherwise a branch that Pydantic will not choose could vouch for the value's types.
+            for branch, cut_branch in zip(branches, kept["anyOf"], strict=True):
+                name = branch.get("$ref", "").rpartition("/")[2]
+                target = document.get("$defs", {}).get(name, branch)
+                marks = ("enum", "required") if keys_are_fixed else ("enum",)
+                cut_branch |= {key: target[key] for key in marks if key in target}
     return kept
 
 
@@ -217,14 +216,22 @@ def _named(value: Json, names: set[str], path: Path) -> Iterator[Path]:
         yield from deeper or ([(*path, step)] if step in names else [])
 
 
-def _infinite(value: object, path: Path = ()) -> Iterator[Path]:
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    if isinstance(value, (tuple, set, frozenset)):
-        value = list(value)
-    if (isinstance(value, float) and not math.isfinite(value)) or (
-        isinstance(value, Decimal) and not value.is_finite()
-    ):
-        yield path
-    for step, child in children(value):
-        yield from _infinite(child, (*path, step if isinstance(step, int) else str(step)))
+def _infinite(value: object, path: Path) -> list[Path]:
+    """Where a validated instance holds NaN or infinity."""
+    parts: Iterable[tuple[Any, object]]
+    if isinstance(value, float):
+        return [] if math.isfinite(value) else [path]
+    if isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, (list, tuple, set, frozenset)):
+        parts = enumerate(value)
+    elif hasattr(value, "__pydantic_fields__") or is_dataclass(value):
+        parts = getattr(value, "__dict__", {}).items()
+    else:
+        return [path] if isinstance(value, Decimal) and not value.is_finite() else []
+    return [
+        found
+        for step, part in parts
+        if type(part) not in _ALWAYS_FINITE
+        for found in _infinite(part, (*path, step if isinstance(step, int) else str(step)))
+    ]
