@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from stepwire._text import whole_text
 from stepwire.errors import BadRequestError
 from stepwire.rollout._chat import Message, parsed_arguments
 from stepwire.rollout._policy import Reply
@@ -55,6 +56,9 @@ class Tokens:
         if self.logprobs is not None:
             self.logprobs += [*[0.0] * len(read), *logprobs]
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"ids": self.ids, "labels": self.labels, "logprobs": self.logprobs}
+
 
 def tokens_from_server(replies: Sequence[Reply]) -> list[Tokens] | None:
     """Sequences made of the inference server's own ids. None unless every reply has them.
@@ -103,7 +107,7 @@ def tokens_from_template(
         return text
 
     def encode(text: str) -> list[int]:
-        return tokenizer.encode(text, add_special_tokens=False)
+        return tokenizer.encode(whole_text(text), add_special_tokens=False)
 
     probe = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _PROBE}]
     after_turn = render(probe, cue=False).rpartition(_PROBE)[2]

@@ -1,0 +1,125 @@
+"""Scoring a policy, on open cases or in a sealed run."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stepwire.errors import BadRequestError, RunOverError
+from stepwire.rollout._cases import deal_cases
+from stepwire.rollout._dump import Dump, read_dump
+from stepwire.rollout._groups import GaveUpError, play_groups
+from stepwire.rollout._policy import Policy
+from stepwire.rollout._rollout import Rollout, play
+from stepwire.rollout._schedule import as_finished
+from stepwire.rollout._summary import Summary, Tally
+from stepwire.values import Budget, Episode, Split
+
+if TYPE_CHECKING:
+    from stepwire._client import AsyncClient
+    from stepwire.evaluation import Run
+
+
+async def evaluate(
+    client: "AsyncClient",
+    env: str,
+    policy: Policy,
+    *,
+    episodes: int = 100,
+    tasks: Sequence[str] = (),
+    config: Mapping[str, Any] | None = None,
+    split: Split = "validation",
+    first_seed: int = 0,
+    max_steps: int = 0,
+    budget: Budget | None = None,
+    by: Sequence[str] = (),
+    dump: Dump | None = None,
+    record: bool = True,
+    concurrency: int = 16,
+    give_up_after: int = 32,
+    on_rollout: Callable[[Rollout], object] | None = None,
+    on_progress: Callable[[int], object] = lambda count: None,
+) -> Summary:
+    """Play the same cases for any policy, once each, and sum them up.
+
+    Args:
+        episodes: How many in all. The tasks take turns, as `deal_cases` describes.
+        by: Names in the environment's state to break the figures down by, besides the task.
+        dump: Gets each rollout. Cases that it already has are counted, and not played again.
+        give_up_after: Start no more once this many in a row have failed. Zero never gives up.
+        on_rollout: Is shown each rollout as it ends.
+        on_progress: Is told how many more episodes are done, those in the dump included.
+    """
+    if episodes < 1:
+        raise BadRequestError(f"An evaluation needs at least 1 episode, not {episodes}.")
+    start = Episode(env, config=config or {}, split=split, max_steps=max_steps, budget=budget)
+    seeds = range(first_seed, first_seed + episodes)
+    cases = list(deal_cases(await client.environment(env), start, seeds, tasks))
+    tally, unplayed = Tally(by), episodes
+    if dump is not None:
+        wanted = {case.key for case in cases}
+        for earlier in read_dump(dump.folder):
+            if earlier["key"] in wanted:
+                tally.add(earlier["rollouts"][0])
+                unplayed -= 1
+        on_progress(episodes - unplayed)
+    groups = play_groups(
+        client,
+        cases,
+        policy,
+        size=1,
+        dump=dump,
+        record=record,
+        concurrency=concurrency,
+        give_up_after=give_up_after,
+    )
+    with contextlib.suppress(GaveUpError):
+        async with contextlib.aclosing(groups):
+            async for group in groups:
+                tally.add(group.rollouts[0].to_dict())
+                unplayed -= 1
+                on_progress(1)
+                if on_rollout:
+                    on_rollout(group.rollouts[0])
+    return tally.summary(unplayed)
+
+
+async def evaluate_sealed(
+    client: "AsyncClient",
+    policy: Policy,
+    *,
+    episodes: int | None = None,
+    concurrency: int = 16,
+    on_rollout: Callable[[Rollout], object] | None = None,
+) -> tuple["Run", list[Rollout]]:
+    """Play the sealed run whose token the client has. Gives the run, and the rollouts that failed.
+
+    A case is dealt only once, so the policy is tried before any is spent, and none is dealt after
+    a failure. The run then stays open, to go on with later. Once every case has ended it is
+    closed, and has its signed analysis.
+
+    Args:
+        episodes: The most cases to play now. By default, all that are left.
+    """
+    from stepwire.evaluation import AsyncEvaluations
+
+    evaluations = AsyncEvaluations(client)
+    run = await evaluations.run()
+    failures: list[Rollout] = []
+    left = run.panel.cases - run.dealt if run.state == "open" else 0
+    if left:
+        await policy.check()
+    turns = itertools.takewhile(lambda _: not failures, range(min(left, episodes or left)))
+    jobs = (play(client, Episode(run.panel.env), policy) for _ in turns)
+    async with contextlib.aclosing(as_finished(jobs, concurrency)) as rollouts:
+        async for rollout in rollouts:
+            if isinstance(rollout.error, RunOverError) and not rollout.session_id:
+                continue  # Another player of this run took the case.
+            if rollout.failed:
+                failures.append(rollout)
+            if on_rollout:
+                on_rollout(rollout)
+    run = await evaluations.run()
+    if run.state == "closing" or (run.state == "open" and run.ended == run.panel.cases):
+        run = await evaluations.close_run()
+    return run, failures

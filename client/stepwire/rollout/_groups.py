@@ -1,0 +1,230 @@
+"""Groups: several rollouts of one case, each measured against the others."""
+
+import contextlib
+import math
+import secrets
+import statistics
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from stepwire.errors import BadRequestError, SealedError, StepwireError
+from stepwire.rollout._cases import Case
+from stepwire.rollout._policy import Policy
+from stepwire.rollout._rollout import Rollout, play
+from stepwire.rollout._schedule import as_finished
+from stepwire.rollout._tokens import Tokenizer
+from stepwire.values import Episode
+
+if TYPE_CHECKING:
+    from stepwire._client import AsyncClient
+    from stepwire.rollout._dump import Dump
+
+LeftOut: TypeAlias = Literal["failed", "too_short"]
+_SAME = 1e-9
+
+
+class GaveUpError(StepwireError):
+    """So many rollouts in a row failed that no more were started."""
+
+    reason = "GAVE_UP"
+
+
+@dataclass(frozen=True, slots=True)
+class LengthPenalty:
+    """Charges each reply for its own tokens: 0 up to `free`, rising to `weight` at `limit`."""
+
+    free: int
+    limit: int
+    weight: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.free < self.limit and 0 <= self.weight < math.inf):
+            raise BadRequestError("A length penalty needs 0 <= free < limit, and a weight >= 0.")
+
+    def of(self, reply_tokens: Iterable[int]) -> float:
+        """What a rollout with replies of these lengths loses."""
+        shares = ((count - self.free) / (self.limit - self.free) for count in reply_tokens)
+        return self.weight * sum(min(max(share, 0.0), 1.0) for share in shares)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The rollouts of one case. Every tuple has an entry for each of them, in order.
+
+    Attributes:
+        left_out: Why a rollout is not in the mean, or None. Its reward and advantage are None.
+        rewards: The server's total reward, less any length penalty. Cost is never in it.
+        advantages: The reward less the group's mean.
+        uniform: No two rewards differ, so the group teaches nothing.
+    """
+
+    case: Case
+    rollouts: tuple[Rollout, ...]
+    left_out: tuple[LeftOut | None, ...]
+    rewards: tuple[float | None, ...]
+    advantages: tuple[float | None, ...]
+    mean: float | None
+    uniform: bool
+
+    @property
+    def failures(self) -> int:
+        return self.left_out.count("failed")
+
+    def to_dict(self) -> dict[str, Any]:
+        """A line of a dump."""
+        members = zip(self.rollouts, self.left_out, self.rewards, self.advantages, strict=True)
+        return {
+            "key": self.case.key,
+            "env": self.case.episode.env,
+            "task": self.case.task,
+            "seed": self.case.episode.seed,
+            "mean": self.mean,
+            "uniform": self.uniform,
+            "failures": self.failures,
+            "tools": next((rollout.tools for rollout in self.rollouts if rollout.tools), []),
+            "rollouts": [
+                {"left_out": why, "shaped_reward": reward, "advantage": advantage}
+                | rollout.to_dict()
+                for rollout, why, reward, advantage in members
+            ],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Scoring:
+    """How a group's rewards become advantages.
+
+    Attributes:
+        min_tokens: A rollout in which the model wrote fewer is left out. The others stay.
+        normalize: Divide advantages by the group's standard deviation.
+    """
+
+    length_penalty: LengthPenalty | None = None
+    min_tokens: int = 0
+    normalize: bool = False
+
+    def group(self, case: Case, rollouts: Sequence[Rollout]) -> Group:
+        left_out = tuple(map(self._left_out, rollouts))
+        rewards = tuple(
+            None if why else self._reward(rollout)
+            for rollout, why in zip(rollouts, left_out, strict=True)
+        )
+        counted = [reward for reward in rewards if reward is not None]
+        if not counted:
+            return Group(case, tuple(rollouts), left_out, rewards, rewards, None, True)
+        mean = statistics.fmean(counted)
+        uniform = math.isclose(min(counted), max(counted), rel_tol=_SAME, abs_tol=_SAME)
+        scale = statistics.stdev(counted) if self.normalize and not uniform else 1.0
+        advantages = tuple(
+            None if reward is None else 0.0 if uniform else (reward - mean) / scale
+            for reward in rewards
+        )
+        return Group(case, tuple(rollouts), left_out, rewards, advantages, mean, uniform)
+
+    def _left_out(self, rollout: Rollout) -> LeftOut | None:
+        if rollout.failed:
+            return "failed"
+        return "too_short" if self.min_tokens and sum(_lengths(rollout)) < self.min_tokens else None
+
+    def _reward(self, rollout: Rollout) -> float:
+        if rollout.grade is None:
+            raise SealedError("A group needs each rollout's reward, which a sealed run withholds.")
+        penalty = self.length_penalty.of(_lengths(rollout)) if self.length_penalty else 0.0
+        return rollout.grade.total_reward - penalty
+
+
+async def play_groups(
+    client: "AsyncClient",
+    cases: Iterable[Case | Episode],
+    policy: Policy,
+    *,
+    size: int = 8,
+    scoring: Scoring = Scoring(),
+    drop_uniform: bool = False,
+    dump: "Dump | None" = None,
+    tokenizer: Tokenizer | None = None,
+    credit: bool = False,
+    record: bool = True,
+    concurrency: int = 64,
+    give_up_after: int = 64,
+    on_group: Callable[[Group], object] | None = None,
+) -> AsyncGenerator[Group, None]:
+    """Play each case `size` times, and yield its group once all of them have ended.
+
+    To stop early, wrap it in `contextlib.aclosing`, which frees the sessions still in play.
+
+    Args:
+        cases: May be endless. A case with no seed gets one, which its whole group shares.
+        drop_uniform: Do not yield a group that teaches nothing.
+        dump: Gets every group, dropped or not. A case that it already has is not played.
+        concurrency: The most rollouts in play. A slow one holds up only its own group.
+        give_up_after: Once this many in a row have failed, finish the groups in play and raise
+            GaveUpError. Zero never gives up.
+        on_group: Is shown every group, dropped or not.
+    """
+    if size < 1:
+        raise BadRequestError(f"A group needs at least 1 rollout, not {size}.")
+    failed_in_a_row, last_error, gave_up = 0, None, False
+
+    async def play_member(
+        case: Case, member: int, ended: dict[int, Rollout]
+    ) -> tuple[Rollout, Group | None]:
+        ended[member] = rollout = await play(
+            client,
+            case.episode,
+            policy,
+            task=case.task,
+            member=member,
+            tokenizer=tokenizer,
+            credit=credit,
+            record=record,
+        )
+        if len(ended) < size:
+            return rollout, None
+        return rollout, scoring.group(case, [ended[place] for place in range(size)])
+
+    def jobs() -> Iterator[Coroutine[Any, Any, tuple[Rollout, Group | None]]]:
+        nonlocal gave_up
+        for case in map(_seeded, cases):
+            if dump is not None and case in dump:
+                continue
+            if gave_up := 0 < give_up_after <= failed_in_a_row:
+                return
+            ended: dict[int, Rollout] = {}
+            yield from (play_member(case, member, ended) for member in range(size))
+
+    async with contextlib.aclosing(as_finished(jobs(), concurrency)) as results:
+        async for rollout, group in results:
+            failed_in_a_row = failed_in_a_row + 1 if rollout.failed else 0
+            last_error = rollout.error or last_error
+            if group is None:
+                continue
+            dropped = drop_uniform and group.uniform
+            if dump is not None:
+                dump.write(group, dropped=dropped)
+            if on_group:
+                on_group(group)
+            if not dropped:
+                yield group
+    if gave_up:
+        raise GaveUpError(
+            f"Gave up after {give_up_after} failures in a row. The last: {last_error}"
+        )
+
+
+def _seeded(case: Case | Episode) -> Case:
+    if isinstance(case, Episode):
+        case = Case(case)
+    if case.episode.seed is None:
+        case = replace(case, episode=replace(case.episode, seed=secrets.randbits(53)))
+    return case
+
+
+def _lengths(rollout: Rollout) -> list[int]:
+    if (lengths := rollout.reply_tokens) is None:
+        raise BadRequestError(
+            "A length penalty or a least length needs token counts, and the policy gave none. "
+            "Give a tokenizer."
+        )
+    return lengths

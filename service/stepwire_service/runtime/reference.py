@@ -1,0 +1,83 @@
+"""An environment's own solution, as a policy."""
+
+import asyncio
+import itertools
+import weakref
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from stepwire import Action, Episode, NotDeterministicError, SealedError
+from stepwire.rollout import Policy, PolicyError, Reply, Turn, assistant_message
+from stepwire_service.env.base import Env
+from stepwire_service.runtime.loading import load_one
+from stepwire_service.runtime.local import LocalSession
+
+if TYPE_CHECKING:
+    from stepwire import AsyncSession
+
+_Plan = list[tuple[str, Action | None]]
+"""Each action, after the digest at which it is to be taken. The last digest has no action."""
+
+
+class ReferencePolicy(Policy):
+    """Solves each case in this process, and plays those actions on the server.
+
+    No server gives its references away, so the environment's code must be here too. Digests show
+    whether both played the same case: if not, the rollout fails, and is not scored.
+
+    Args:
+        env: A class, an installed environment's name, or any SPEC that `serve --env` takes.
+        datasets: The same ones that the server has, by name.
+    """
+
+    name = "reference"
+
+    def __init__(self, env: type[Env] | str, datasets: Mapping[str, str] | None = None) -> None:
+        self._env, self._datasets = env, datasets
+        self._plans: weakref.WeakKeyDictionary[AsyncSession, _Plan] = weakref.WeakKeyDictionary()
+        # One thread, since an environment expects its instances to take turns.
+        self._solver = ThreadPoolExecutor(1, "reference")
+
+    async def reply(self, turn: Turn) -> Reply | None:
+        session = turn.session
+        if not session.info.deterministic:
+            raise NotDeterministicError(
+                f"The reference needs replay, and {session.info.name} is not deterministic."
+            )
+        if session not in self._plans:
+            loop = asyncio.get_running_loop()
+            self._plans[session] = await loop.run_in_executor(
+                self._solver, self._solve, session.episode
+            )
+        digest, action = self._plans[session][session.steps]
+        if digest != session.digest:
+            raise PolicyError(
+                f"This copy of {session.info.name} plays differently from the server's. "
+                "It needs the same code and datasets."
+            )
+        return None if action is None else Reply(assistant_message(action))
+
+    async def check(self) -> None:
+        raise SealedError("The reference needs each case's seed, which a sealed run withholds.")
+
+    async def close(self) -> None:
+        self._solver.shutdown(wait=False, cancel_futures=True)
+
+    def _solve(self, episode: Episode) -> _Plan:
+        try:
+            if isinstance(self._env, str):
+                self._env = load_one(self._env)
+            with LocalSession(
+                self._env,
+                seed=episode.seed or 0,
+                config=episode.config,
+                split=episode.split,
+                max_steps=episode.max_steps,
+                budget=episode.budget,
+                datasets=self._datasets,
+            ) as local:
+                digests = [local.digest, *(result.digest for _, result in local.reference_steps())]
+                return list(itertools.zip_longest(digests, local.episode.actions))
+        except Exception as error:  # The reference is its author's code, and may raise anything.
+            raise PolicyError(f"The reference failed: {error}") from error
