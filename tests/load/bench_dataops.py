@@ -19,7 +19,7 @@ from stepwire_service.envs.dataops.incident import make_incident
 from tests.envs.dataops.helpers import TASKS, Game
 from tests.envs.dataops.runaways import RUNAWAYS
 
-IDLE_SESSIONS = 400
+IDLE_SESSIONS = 200
 
 
 def run_bare(image, sql):

@@ -241,6 +241,12 @@ class TestHarm:
         game.change(f"ALTER TABLE {game.table} DROP COLUMN flag")
         assert is_clean_solve(game.submit())
 
+    def test_a_right_view_earns_nothing_once_its_source_is_gone(self):
+        game = Game("wrong_metric")
+        game.change(*game.reference_writes(), f"CREATE TABLE kept AS SELECT * FROM {game.table}")
+        game.change(f"DROP TABLE {game.table}")
+        assert game.grade().metrics["repaired"] == 0
+
     def test_a_budget_ends_the_episode_at_the_step_that_breaks_it(self):
         game = Game(budget=Budget([BudgetRule("no loss", "data_loss", 0)]))
         result = game.change(f"DELETE FROM {game.table}")

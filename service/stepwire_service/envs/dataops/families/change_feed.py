@@ -54,7 +54,7 @@ _REPLAYED = Phrase(
 _OPERATIONS = (("I", "U", "D"), ("c", "u", "d"), ("insert", "update", "delete"))
 _PLANS = ("free", "basic", "plus", "team")
 # Few values, so that different records, and different changes to one, often look alike.
-_BALANCES = range(500, 6_500, 500)
+_BALANCES = (149, 499, 875, 1_210, 1_999, 2_468, 3_305, 4_042, 5_117, 6_380, 7_753, 9_021)
 _STORIES = ("late", "deleted", "retried", "reborn", "quiet", "plain")
 _INSERT, _UPDATE, _DELETE = range(3)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..draft import Draft
 from ..sandbox import Catalog, Relation, Row, Sandbox, SqlError, Value, fold, quote
 from .rows import TableTruth, Verdict
-from .views import ViewTruth, definitions
+from .views import ViewTruth
 
 # Any damage costs at least this share, so that a careless repair never comes close to a clean one.
 _DAMAGE_FACTOR = 0.5
@@ -113,7 +113,7 @@ class Grader:
 
     def audit_views(self, audit: Audit, former: Audit) -> Audit:
         """Completes an audit. It opens sandboxes of its own, so call it outside any other."""
-        if self.view is None or definitions(audit.catalog) == definitions(former.catalog):
+        if self.view is None or _views(audit.catalog) == _views(former.catalog):
             return audit
         return replace(audit, repaired=self.view.repaired(audit.catalog))
 
@@ -172,6 +172,10 @@ class Grader:
         return tuple(
             each.name for key, each in catalog.items() if not _same(original.get(key), each)
         )
+
+
+def _views(catalog: Catalog) -> list[Relation]:
+    return [relation for relation in catalog.values() if relation.kind == "view"]
 
 
 def _shape(table: Relation) -> list[tuple[str, str, bool]]:

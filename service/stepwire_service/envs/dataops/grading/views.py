@@ -25,7 +25,7 @@ class ViewTruth:
     def __init__(self, goal: ViewGoal, catalog: Catalog, now: int) -> None:
         self.goal = goal
         self._now = now
-        self._original = definitions(catalog)
+        self._original = _definitions(catalog)
         # Built on first use, which keeps them out of a reset.
         self._trials: dict[int, _Trial] = {}
         self._baselines: dict[int, float] = {}
@@ -40,7 +40,7 @@ class ViewTruth:
 
     def repaired(self, catalog: Catalog) -> float:
         """The share of the gap to a right answer that the views close, on their worst trial."""
-        views = definitions(catalog)
+        views = _definitions(catalog)
         if views == self._original or not self.has_right_columns(catalog):
             return 0.0
         worst = 1.0
@@ -85,5 +85,5 @@ class ViewTruth:
         return 2 * matched / (result.total_rows + len(answer))
 
 
-def definitions(catalog: Catalog) -> list[str]:
+def _definitions(catalog: Catalog) -> list[str]:
     return [relation.sql for relation in catalog.values() if relation.kind == "view"]
