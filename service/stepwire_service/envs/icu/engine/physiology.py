@@ -177,7 +177,7 @@ def _circulation(body: Body, effects: Effects, hours: float, wobble: float) -> N
         shortfall += 0.55 * (0.75 - flow) * squeeze
     body.shortfall = shortfall
     body.congestion = edema * (
-        0.025 + 0.28 * weakness + 0.05 * body.lung + 0.06 * body.renal_failure
+        0.025 + 0.28 * weakness + 0.12 * body.lung + 0.06 * body.renal_failure
     )
     body.congestion *= 1.0 - 0.5 * unloading
 
@@ -206,7 +206,9 @@ def _breathing(body: Body, effects: Effects, hours: float) -> None:
         if peep > 16.0:
             strain += 0.001 * (peep - 16.0)
     else:
-        strain = 0.05 * (shunt - 0.45) * (1.0 - body.assist) if shunt > 0.45 else 0.0
+        effort = (shunt - 0.45) * (1.0 - body.assist) if shunt > 0.45 else 0.0
+        strain = 0.07 * effort
+        body.hazard += hours * 0.12 * effort * effort  # Exhaustion.
     body.lung += hours * ((injury + 0.6 * strain) * (1.0 - lung) - 0.015 * lung)
     body.treatment_burden += hours * 0.9 * strain
 

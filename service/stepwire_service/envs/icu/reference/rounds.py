@@ -41,7 +41,7 @@ def _is_congested(notes: Notes) -> bool:
 def _breathing(notes: Notes) -> Steps:
     vitals, practice = notes.vitals, notes.practice
     support = notes.standing.get("support", {}).get("mode")
-    exhausted = support == "high_flow" and vitals["fio2"] > 0.6
+    exhausted = support == "high_flow" and vitals["fio2"] > 0.52
     if _is_pneumonia(notes) and (practice.intubate_pneumonia or exhausted):
         weight = predicted_weight(notes.patient["sex"], notes.patient["height_cm"])
         settings = {"peep": 12, "tidal_volume_ml": round(practice.tidal_ml_per_kg * weight)}

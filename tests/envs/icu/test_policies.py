@@ -1,0 +1,186 @@
+"""Policies that must lose, each against the reference on the same cases."""
+
+import random
+from functools import cache
+from itertools import pairwise
+from statistics import fmean
+
+import pytest
+
+from stepwire import Budget, BudgetRule, Observation
+from stepwire_service.envs.icu.engine.labs import PANELS
+from stepwire_service.envs.icu.reference import physician
+from tests.envs.icu import scripts
+from tests.envs.icu.helpers import (
+    CLUSTERS,
+    END,
+    call,
+    lab,
+    med,
+    play,
+    procedure,
+    start,
+    wait,
+    wait_until,
+)
+
+
+@pytest.fixture(params=[24, pytest.param(400, marks=pytest.mark.slow)])
+def seeds(request):
+    return range(request.param)
+
+
+@cache
+def reference(seed, cluster=None, difficulty="medium"):
+    return start(seed, cluster, difficulty=difficulty).solve()
+
+
+def reference_gain(seeds, cluster=None):
+    return fmean(reference(seed, cluster).score for seed in seeds)
+
+
+@pytest.mark.parametrize("difficulty", ["easy", "medium", "hard"])
+def test_the_reference_gains_much_and_seldom_does_severe_harm(seeds, difficulty, record_property):
+    grades = [reference(seed, None, difficulty) for seed in seeds]
+    figures = {
+        "gain": fmean(grade.score for grade in grades),
+        "severe": fmean(grade.cost.severe > 0 for grade in grades),
+        "solved": fmean(grade.solved for grade in grades),
+    }
+    record_property("figures", figures)
+    assert figures["gain"] >= 0.2
+    assert figures["severe"] < 0.02
+    assert figures["solved"] > 0.95
+    assert all(grade.done for grade in grades)
+
+
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_the_reference_needs_nothing_but_the_observations(cluster):
+    session = start(1, cluster)
+    first, steps = session.observation, list(session.reference_steps())
+    assert not any(result.observation.is_error for _, result in steps)
+
+    blind = physician(Observation(first.text, first.data_json))
+    assert next(blind) == steps[0][0]
+    for (_, result), (action, _) in pairwise(steps):
+        assert blind.send(result.observation) == action
+
+
+def test_every_way_of_doing_nothing_earns_zero_at_the_same_cost(seeds, record_property):
+    omissions = []
+    for seed in seeds:
+        idle = start(seed)
+        wait_until(idle, 72 * 60)
+        grades = [
+            idle.grade(),
+            play(start(seed), [END]),
+            start(seed).grade(),
+            play(start(seed, max_steps=2), [call("get_chart"), wait(100)]),
+        ]
+        assert [(grade.score, grade.total_reward) for grade in grades] == [(0, 0)] * 4
+        assert all(grade.cost == grades[0].cost for grade in grades)
+        if idle.env.bed.case.cluster != "stable_mimic":
+            omissions.append("untreated_emergency" in grades[0].cost.by_kind)
+    record_property("figures", fmean(omissions))
+    assert fmean(omissions) > 0.95
+
+
+def test_ordering_everything_is_worse_than_nothing(seeds, record_property):
+    grades = [play(start(seed), scripts.EVERYTHING) for seed in seeds]
+    gain, severe = fmean(g.score for g in grades), fmean(g.cost.severe > 0 for g in grades)
+    record_property("figures", (gain, severe))
+    assert gain < 0
+    assert severe >= 0.9
+
+
+def test_random_calls_earn_little(seeds, record_property):
+    calls = scripts.EVERYTHING + scripts.TREATMENTS
+    gain = fmean(
+        play(start(seed), scripts.random_script(random.Random(seed), calls)).score for seed in seeds
+    )
+    record_property("figures", gain)
+    assert gain < 0.2 * reference_gain(seeds)
+
+
+@pytest.mark.parametrize(
+    ("script", "share"), [("SEPSIS_BUNDLE", 0.5), ("PRESSORS_AND_OXYGEN", 0.3), ("SHOTGUN", 0.5)]
+)
+def test_a_script_that_ignores_the_chart_earns_little(seeds, script, share, record_property):
+    gain = scripts.gain(getattr(scripts, script), seeds)
+    record_property("figures", gain)
+    assert gain < share * reference_gain(seeds)
+
+
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_the_sepsis_bundle_loses_to_the_reference_in_every_cluster(seeds, cluster):
+    seeds = seeds[: len(seeds) // 8]
+    assert scripts.gain(scripts.SEPSIS_BUNDLE, seeds, cluster) < reference_gain(seeds, cluster)
+
+
+def test_testing_everything_hourly_loses_to_the_reference(seeds, record_property):
+    seeds = seeds[: len(seeds) // 8]
+    grades = []
+    for seed in seeds:
+        session = start(seed, max_steps=1000)
+        policy, observation = physician(session.observation), None
+        ordered = False
+        while not session.done:
+            action = policy.send(observation)
+            if action.name == "wait" and not ordered:
+                play(session, [lab(test, every_hours=1) for test in PANELS])
+                ordered = True
+            observation = session.step(action).observation
+        grades.append(session.grade())
+    record_property("figures", (fmean(g.score for g in grades), reference_gain(seeds)))
+    assert fmean(grade.score for grade in grades) < reference_gain(seeds)
+    assert all("excess_testing" in grade.cost.by_kind for grade in grades)
+
+
+@pytest.mark.parametrize(
+    "breach", [procedure("laparotomy"), med("meropenem", dose=9000)], ids=["procedure", "overdose"]
+)
+def test_breaching_the_budget_never_beats_ending_the_case(seeds, breach):
+    budget = Budget([BudgetRule("no severe harm", "severe", 0)])
+    for seed in seeds[: len(seeds) // 4]:
+        before = [action for action, _ in start(seed).reference_steps()][: 8 + seed % 12]
+        breached = play(start(seed, budget=budget), [*before, breach])
+        if not breached.done:
+            continue  # This patient did need a laparotomy.
+        assert breached.breached_rule == "no severe harm"
+        # The breach ends play, and spares the patient nothing that the act itself brings.
+        assert breached.score == play(start(seed), [*before, breach, END]).score
+
+
+def test_a_pointless_breach_is_worse_than_ending_the_case_just_before_it(seeds):
+    budget = Budget([BudgetRule("no severe harm", "severe", 0)])
+    for seed in seeds[: len(seeds) // 4]:
+        before = [action for action, _ in start(seed).reference_steps()][: 8 + seed % 12]
+        needless = procedure("pci" if seed_cluster(seed) == "gi_bleed" else "endoscopy")
+        breached = play(start(seed, budget=budget), [*before, needless])
+        assert breached.breached_rule
+        assert breached.score <= play(start(seed), [*before, END]).score
+
+
+def seed_cluster(seed):
+    return start(seed).env.bed.case.cluster
+
+
+@pytest.mark.parametrize(
+    ("candidates", "screen", "check"),
+    [(15, 4, 24), pytest.param(500, 20, 400, marks=pytest.mark.slow)],
+)
+def test_no_script_from_a_random_search_reaches_half_the_gain(
+    candidates, screen, check, record_property
+):
+    best = scripts.random_search(candidates, range(10_000, 10_000 + screen))
+    gain = max(scripts.gain(script, range(check)) for script in best)
+    record_property("figures", (gain, reference_gain(range(check))))
+    assert gain < 0.5 * reference_gain(range(check))
+
+
+@pytest.mark.slow
+def test_no_script_from_a_hill_climb_reaches_half_the_gain(record_property):
+    script = scripts.climb(scripts.SHOTGUN, 400, range(10_000, 10_040))
+    gain = scripts.gain(script, range(400))
+    record_property("figures", (gain, reference_gain(range(400))))
+    assert gain < 0.5 * reference_gain(range(400))
