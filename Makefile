@@ -5,8 +5,8 @@ PROTOS := $(wildcard protos/stepwire/v1/*.proto)
 
 .PHONY: serve demo test test-slow lint format protos bench soak clean
 
-serve: .venv/.has-core
-	@$(BIN)/stepwire serve $(ARGS)
+serve: .venv/.has-web
+	@$(BIN)/stepwire serve --http-port $${STEPWIRE_HTTP_PORT:-8000} $(ARGS)
 
 demo: .venv/.has-core
 	@$(BIN)/python client/examples/demo.py
@@ -34,7 +34,7 @@ format: .venv/.has-lint
 protos: .venv/.has-lint
 	$(call generate_stubs,client)
 
-bench: .venv/.has-core .venvs/openenv/.ready
+bench: .venv/.has-bench .venvs/openenv/.ready
 	$(BIN)/python -m tests.load.bench_openenv --openenv-python .venvs/openenv/bin/python $(ARGS)
 
 soak: .venv/.has-dev

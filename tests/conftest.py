@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from stepwire import AsyncClient
 from stepwire.v1.environment_pb2_grpc import EnvironmentServiceStub
+from tests.support.calls import Files
 from tests.support.servers import ServerProcess
 
 settings.register_profile(
@@ -20,6 +21,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 PROBES = ("--env", "tests/support/probes.py")
+ONLY_PROBES = ("--no-installed", "--env", "echo", *PROBES)
 
 
 @pytest.fixture(scope="session")
@@ -39,9 +41,7 @@ def start_server():
 @pytest.fixture
 def start_probes(start_server):
     """The same, with only `echo` and the probes, which starts sooner."""
-    return lambda *flags, **variables: start_server(
-        "--no-installed", "--env", "echo", *PROBES, *flags, **variables
-    )
+    return lambda *flags, **variables: start_server(*ONLY_PROBES, *flags, **variables)
 
 
 @pytest.fixture
@@ -55,3 +55,10 @@ async def stub(server):
     """The generated stub alone, as a client in another language would have."""
     async with grpc.aio.insecure_channel(server.address) as channel:
         yield EnvironmentServiceStub(channel)
+
+
+@pytest.fixture
+def files(tmp_path):
+    """A gate and a journal for a probe. The gate opens at the end, so no shard is left waiting."""
+    yield (made := Files(tmp_path))
+    made.open_gate()

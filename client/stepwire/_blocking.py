@@ -1,7 +1,6 @@
 """The blocking twins. Each method runs its async original on one shared background loop."""
 
 import asyncio
-import concurrent.futures
 import functools
 import os
 import threading
@@ -27,15 +26,19 @@ def _loop_of(process_id: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The loop that every blocking client in this process shares."""
+    with _starting:
+        return _loop_of(os.getpid())
+
+
 def wait_for(work: Awaitable[_T]) -> _T:
     """Run async work on the background loop, and wait. Ctrl-C cancels the work."""
 
     async def run() -> _T:
         return await work
 
-    with _starting:
-        loop = _loop_of(os.getpid())
-    outcome: concurrent.futures.Future[_T] = asyncio.run_coroutine_threadsafe(run(), loop)
+    outcome = asyncio.run_coroutine_threadsafe(run(), background_loop())
     try:
         return outcome.result()
     finally:

@@ -67,13 +67,17 @@ class Servers:
             candidates = [preferred, *(other for other in candidates if other is not preferred)]
         failures: list[errors.StepwireError] = []
         for server in candidates:
+            if server.live:
+                self._reached_one = True
+                return server
             try:
                 await server.connect()
             except UNREACHABLE as failure:
                 failures.append(failure)
             else:
                 self._reached_one = True
-                return server
+                # All who waited for this connection chose it on the same, stale, loads.
+                return server if preferred else await self.choose()
         if len(failures) == 1:
             raise failures[0]
         raise errors.UnavailableError(" ".join(map(str, failures)) or "No server is known.")

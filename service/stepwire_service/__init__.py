@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stepwire_service.env.base import ConfigError, Env, EnvConfig
     from stepwire_service.env.outcome import Outcome, Score
     from stepwire_service.env.tools import tool
+    from stepwire_service.local_server import LocalServer
 else:
     __getattr__ = lazy_attributes(
         __name__,
@@ -16,6 +17,7 @@ else:
             "stepwire_service.env.base": ["ConfigError", "Env", "EnvConfig"],
             "stepwire_service.env.outcome": ["Outcome", "Score"],
             "stepwire_service.env.tools": ["tool"],
+            "stepwire_service.local_server": ["LocalServer"],
         },
     )
 
@@ -25,6 +27,7 @@ __all__ = [
     "ConfigError",
     "Env",
     "EnvConfig",
+    "LocalServer",
     "Observation",
     "Outcome",
     "Score",

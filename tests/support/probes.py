@@ -235,8 +235,6 @@ def _misbehave(how):
         case "spin":
             while True:
                 pass
-        case "hog":
-            return str(len(b"x" * (400 << 20)))
         case "hoard":
             sys.hoard = b"x" * (400 << 20)
             return "Hoarded."

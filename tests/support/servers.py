@@ -36,7 +36,7 @@ class ServerProcess:
     """
 
     def __init__(self, *flags, **variables):
-        self._home = tempfile.TemporaryDirectory(prefix="stepwire-")
+        self._home = tempfile.TemporaryDirectory(prefix="stepwire-", ignore_cleanup_errors=True)
         self.data_dir = Path(self._home.name, "data")
         self._log = Path(self._home.name, "log")
         self._flags = ["--shards", "2", "--data-dir", str(self.data_dir), *map(str, flags)]

@@ -50,6 +50,8 @@ class Env:
     """Seconds that one call may run. None means the server's limit."""
     deterministic: ClassVar[bool] = True
     """One Episode always gives the same results. Everything that replays needs this."""
+    seeded: ClassVar[bool] = True
+    """The seed decides the case. `stepwire check` fails one whose cases do not vary."""
     blocking: ClassVar[bool] = False
     """The code waits, on a socket or a subprocess for instance, so it runs in a thread."""
     Config: ClassVar[type[BaseModel]] = EnvConfig

@@ -19,6 +19,7 @@ class Outcome:
         reward_parts: Named terms that add up to the reward.
         harms: How many events of each of the environment's `cost_kinds` the action caused.
         terminated: The episode has reached an end of its own.
+        truncated: The environment has cut the episode short, before any end of its own.
         is_error: The action was the policy's mistake, and the text says how.
     """
 
@@ -30,6 +31,7 @@ class Outcome:
     reward_parts: Mapping[str, float] | None = None
     harms: Mapping[str, float] | None = None
     terminated: bool = False
+    truncated: bool = False
     is_error: bool = False
 
 

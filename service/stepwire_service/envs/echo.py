@@ -10,6 +10,7 @@ class Echo(Env):
 
     name = "echo"
     max_steps = 1000
+    seeded = False
 
     def reset(self) -> str:
         return "Call echo with any message."

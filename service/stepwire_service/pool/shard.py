@@ -106,8 +106,7 @@ class Shard(asyncio.Protocol):
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,
-                # With one hash seed, code that iterates over a set agrees on every shard.
-                env=os.environ | {"PYTHONHASHSEED": "0"},
+                env=_shard_variables(),
             )
         self.pid = self._process.pid
 
@@ -240,6 +239,13 @@ class Shard(asyncio.Protocol):
 class _Closed(Pending):
     def failed(self, error: StepwireError | ShardLostError) -> None:
         self.succeeded(None)  # The instance is gone either way.
+
+
+def _shard_variables() -> dict[str, str]:
+    """The front's variables, less its own settings, which hold its tokens."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("STEPWIRE_")}
+    # With one hash seed, code that iterates over a set agrees on every shard.
+    return kept | {"PYTHONHASHSEED": "0"}
 
 
 def _memory_directory() -> str | None:

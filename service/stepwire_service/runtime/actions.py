@@ -1,6 +1,7 @@
 """Reading what the policy sent. Whatever is wrong with it becomes words that a model can act on."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from stepwire_service.env.tools import ToolSpec
 
 _CALL_FORM = '{"name": "<tool>", "arguments": {...}}'
 _STRINGS = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_CALL_OPENING = re.compile(r"(?:<tool_call>|```\w{0,20})\s*+(?=\{)")
 _NOT_BRACKETS = re.compile(r"[^\[\]{}]+")
 _PROBLEMS_SHOWN = 5
 
@@ -37,7 +39,12 @@ def read_arguments(tool: ToolSpec, arguments_json: str, max_depth: int) -> Mappi
     if len(arguments_json) > 2 * max_depth and nested_deeper_than(arguments_json, max_depth):
         raise MistakeError(f"The arguments nest deeper than the limit of {max_depth} levels.")
     try:
-        return tool.parse(arguments_json or "{}")
+        arguments = tool.parse(arguments_json or "{}")
+        # Pydantic checks the floats that it knows of, and not those inside an untyped value.
+        for value in arguments.values():
+            if type(value) is not str and not _all_finite(value):
+                raise ValueError("Every number must be finite.")
+        return arguments
     except pydantic_core.ValidationError as error:
         problems = describe_problems(error, "argument", list(tool.parameters.get("properties", ())))
     except ValueError as error:
@@ -93,27 +100,33 @@ def read_call_in_text(text: str, max_depth: int) -> tuple[str, str]:
     return call["name"], arguments if isinstance(arguments, str) else compact_json(arguments)
 
 
+def _all_finite(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_all_finite, value.values()))
+    if isinstance(value, list):
+        return all(map(_all_finite, value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
 def _call_body(text: str) -> str:
     # A bare call comes first, because its strings may hold any of the markers below.
     if text.lstrip().startswith("{"):
         return text
-    text = text.split("</think>", 1)[-1].strip()
-    if text.startswith("{"):
+    # The opening <think> may have been in the prompt, so the closing tag is what counts.
+    if not text.lstrip().startswith(("<tool_call>", "```")):
+        text = text.split("</think>", 1)[-1]
+        if text.lstrip().startswith("{"):
+            return text
+    opening = _CALL_OPENING.search(text)
+    if opening is None:
         return text
-    for opening, closing in (("<tool_call>", "</tool_call>"), ("```", "```")):
-        _, found, rest = text.partition(opening)
-        if not found:
-            continue
-        start = rest.find("{")
-        if start < 0:
-            break
-        # Markers are sought outside JSON strings, which are blanked to their own length.
-        outline = _STRINGS.sub(lambda string: " " * len(string[0]), rest[start:])
-        inside, _, after = outline.partition(closing)
-        if opening in after:
-            raise MistakeError("Make one tool call at a time.")
-        return rest[start : start + len(inside)]
-    return text
+    rest = text[opening.end() :]
+    # What follows is read with its JSON strings blanked, each to its own length.
+    outline = _STRINGS.sub(lambda string: " " * len(string[0]), rest)
+    inside, _, after = outline.partition("</tool_call>" if opening[0][0] == "<" else "```")
+    if _CALL_OPENING.search(after):
+        raise MistakeError("Make one tool call at a time.")
+    return rest[: len(inside)]
 
 
 def _usage(tool: ToolSpec) -> str:

@@ -207,8 +207,10 @@ class Player:
 
         result.index = index = len(self._rewards) + 1
         terminated = bool(outcome.terminated or self._breached_rule)
-        truncated = not terminated and (
-            index >= self.max_steps or self._action_bytes >= spec.limits.episode_bytes
+        truncated = not terminated and bool(
+            outcome.truncated
+            or index >= self.max_steps
+            or self._action_bytes >= spec.limits.episode_bytes
         )
         ending = None
         if terminated or truncated:

@@ -50,6 +50,7 @@ async def resume(
     if result is not None:
         reply.last_step.CopyFrom(result)
     reply.seed = episode.seed
+    reply.task = player.spec.task_of(episode.config_json)
     reply.env_version = player.env.version
     reply.max_steps = player.max_steps
     reply.digest = player.digest

@@ -1,5 +1,6 @@
 """An environment class, checked once and made ready to play."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping
 from functools import lru_cache
@@ -7,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from stepwire import BadRequestError
+from stepwire import BadRequestError, Task
 from stepwire._text import compact_json
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.env.base import ConfigError, Env
@@ -34,6 +35,7 @@ class EnvSpec:
         self.datasets = dict(datasets or {})
         self.limits = limits
         self.config = lru_cache(maxsize=128)(self._parse_config)
+        self.task_of = lru_cache(maxsize=128)(self._find_task)
         self.takes_text = env_class.respond is not Env.respond
         self.has_reference = env_class.reference is not Env.reference
         self.needs_closing = env_class.close is not Env.close
@@ -93,6 +95,15 @@ class EnvSpec:
             keys = [field.alias or name for name, field in model.model_fields.items()]
             problems = describe_problems(error, "config key", keys)
             raise BadRequestError(f"Invalid config for {self.env_class.name}. {problems}") from None
+
+    def _find_task(self, config_json: str) -> str:
+        """The name of the task that a config amounts to, however it is spelled, if any."""
+        config = self.config(config_json)
+        for task in self.env_class.tasks or (Task("default", ""),):
+            with contextlib.suppress(BadRequestError):  # A config may have required keys.
+                if self.config(compact_json(task.config)) == config:
+                    return task.name
+        return ""
 
     def _check(self) -> None:
         env = self.env_class
