@@ -152,6 +152,7 @@ class EnvironmentInfo(google.protobuf.message.Message):
     MAX_STEPS_FIELD_NUMBER: builtins.int
     COST_KINDS_FIELD_NUMBER: builtins.int
     TASKS_FIELD_NUMBER: builtins.int
+    TAKES_TEXT_FIELD_NUMBER: builtins.int
     name: builtins.str
     version: builtins.int
     """Rises whenever a seed's case, an observation or a reward changes."""
@@ -160,6 +161,8 @@ class EnvironmentInfo(google.protobuf.message.Message):
     deterministic: builtins.bool
     """Resuming, forking, credit and crash recovery need this."""
     max_steps: builtins.int
+    takes_text: builtins.bool
+    """It takes a model's reply as written. Otherwise text is read as a tool call."""
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Tool]: ...
     @property
@@ -178,8 +181,9 @@ class EnvironmentInfo(google.protobuf.message.Message):
         max_steps: builtins.int = ...,
         cost_kinds: collections.abc.Iterable[builtins.str] | None = ...,
         tasks: collections.abc.Iterable[Global___Task] | None = ...,
+        takes_text: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["config_schema_json", b"config_schema_json", "cost_kinds", b"cost_kinds", "description", b"description", "deterministic", b"deterministic", "max_steps", b"max_steps", "name", b"name", "tasks", b"tasks", "tools", b"tools", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config_schema_json", b"config_schema_json", "cost_kinds", b"cost_kinds", "description", b"description", "deterministic", b"deterministic", "max_steps", b"max_steps", "name", b"name", "takes_text", b"takes_text", "tasks", b"tasks", "tools", b"tools", "version", b"version"]) -> None: ...
 
 Global___EnvironmentInfo: typing_extensions.TypeAlias = EnvironmentInfo
 
