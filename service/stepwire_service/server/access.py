@@ -1,5 +1,6 @@
 """Who is calling, and how fast they may."""
 
+import enum
 import hashlib
 import time
 from collections import OrderedDict
@@ -9,6 +10,8 @@ import grpc
 
 from stepwire import ForbiddenError, OverloadedError, UnauthenticatedError
 from stepwire_service.pool.session import Caller
+from stepwire_service.records.entries import RUN_OWNER_PREFIX, RUN_TOKEN_PREFIX
+from stepwire_service.records.keeper_link import Keeper
 from stepwire_service.server.settings import ServerSettings, StartError
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -16,6 +19,15 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _ANYONE = Caller("anonymous", operator=True)
 _OPERATOR = Caller("operator", operator=True)
 _ALLOWANCES_KEPT = 10_000
+
+
+class Role(enum.Flag):
+    """The kinds of token. Each RPC says which it takes."""
+
+    OPERATOR = enum.auto()
+    PLAYER = enum.auto()
+    RUN = enum.auto()
+    ANY = OPERATOR | PLAYER | RUN
 
 
 class Allowance:
@@ -41,7 +53,7 @@ class Allowance:
 class Access:
     """Turns bearer tokens into callers. A server with no tokens lets anyone do anything."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, keeper: Keeper) -> None:
         named = [(Caller(name), token) for name, token in settings.player_tokens.items()]
         if settings.token:
             named.append((_OPERATOR, settings.token))
@@ -55,27 +67,26 @@ class Access:
             raise StartError("A token may hold only printable ASCII, with no spaces.")
         if _OPERATOR.name in settings.player_tokens:
             raise StartError(f"A player may not be named {_OPERATOR.name!r}.")
+        for caller, token in named:
+            if token.startswith(RUN_TOKEN_PREFIX) or caller.name.startswith(RUN_OWNER_PREFIX):
+                raise StartError(
+                    f"Only a sealed run has a token that starts with {RUN_TOKEN_PREFIX!r}, or a "
+                    f"name that starts with {RUN_OWNER_PREFIX!r}."
+                )
+        self._keeper = keeper
+        self._run_callers: dict[bytes, Caller] = {}
         self._rate = settings.rate_limit
         self._allowances: OrderedDict[str, Allowance] = OrderedDict()
 
-    def identify(self, context: Context) -> Caller:
-        if not self._callers:
-            return _ANYONE
-        token = bearer_token(context)
-        if token is None:
-            raise UnauthenticatedError(
-                "This server needs a token, sent as the metadata 'authorization: Bearer <token>'."
-            )
-        caller = self._callers.get(_fingerprint(token))
-        if caller is None:
-            raise UnauthenticatedError("This server does not know that token.")
-        return caller
-
-    def require_operator(self, context: Context) -> Caller:
-        caller = self.identify(context)
-        if not caller.operator:
-            raise ForbiddenError("This needs the operator's token.")
-        return caller
+    async def identify(self, context: Context, roles: Role) -> Caller:
+        """The caller, who must have one of these roles."""
+        caller = await self._bearer_of(bearer_token(context))
+        role = Role.RUN if caller.sealed else Role.OPERATOR if caller.operator else Role.PLAYER
+        if role in roles:
+            return caller
+        if caller.sealed:
+            raise ForbiddenError("A run's token plays that run's cases, and opens nothing else.")
+        raise ForbiddenError("This needs the operator's token.")
 
     def allowance(self, caller: Caller, context: Context) -> Allowance | None:
         """The bucket of a token, or with no tokens, of a host. None if rates are not limited."""
@@ -87,6 +98,37 @@ class Access:
         if len(self._allowances) > _ALLOWANCES_KEPT:
             self._allowances.popitem(last=False)
         return allowance
+
+    async def _bearer_of(self, token: str | None) -> Caller:
+        if token is not None and token.startswith(RUN_TOKEN_PREFIX):
+            return await self._run_bearer_of(token)
+        if not self._callers:
+            return _ANYONE
+        if token is None:
+            raise UnauthenticatedError(
+                "This server needs a token, sent as the metadata 'authorization: Bearer <token>'."
+            )
+        caller = self._callers.get(_fingerprint(token))
+        if caller is None:
+            raise UnauthenticatedError("This server does not know that token.")
+        return caller
+
+    async def _run_bearer_of(self, token: str) -> Caller:
+        fingerprint = _fingerprint(token)
+        if fingerprint not in self._run_callers:
+            run_id = await self._keeper.call("run_of_token", token)
+            if run_id is None:
+                raise UnauthenticatedError("No run in this server's store has that token.")
+            self._run_callers[fingerprint] = run_caller(run_id)
+        return self._run_callers[fingerprint]
+
+
+def run_caller(run_id: str) -> Caller:
+    return Caller(RUN_OWNER_PREFIX + run_id, sealed=True)
+
+
+def run_of(caller: Caller) -> str:
+    return caller.name.removeprefix(RUN_OWNER_PREFIX)
 
 
 def bearer_token(context: Context) -> str | None:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from stepwire.v1 import admin_pb2 as admin
 from stepwire_service.pool.session import RESET, STEP, Session
 from stepwire_service.pool.supervisor import Slot, Supervisor
-from stepwire_service.server.access import Access, Context
+from stepwire_service.server.access import Access, Context, Role
 from stepwire_service.server.desk import Desk
 from stepwire_service.server.status import typed_errors
 
@@ -31,7 +31,7 @@ class AdminService:
         self, request: admin.GetLoadRequest, context: Context
     ) -> admin.GetLoadResponse:
         async with typed_errors(context):
-            self._access.identify(context)
+            await self._access.identify(context, Role.OPERATOR | Role.PLAYER)
         roster, slots = self._roster, self._supervisor.slots
         return admin.GetLoadResponse(
             sessions=len(roster.sessions),
@@ -51,14 +51,14 @@ class AdminService:
         self, request: admin.ListShardsRequest, context: Context
     ) -> admin.ListShardsResponse:
         async with typed_errors(context):
-            self._access.require_operator(context)
+            await self._access.identify(context, Role.OPERATOR)
         return admin.ListShardsResponse(shards=map(_shard_info, self._supervisor.slots))
 
     async def ListSessions(
         self, request: admin.ListSessionsRequest, context: Context
     ) -> admin.ListSessionsResponse:
         async with typed_errors(context):
-            self._access.require_operator(context)
+            await self._access.identify(context, Role.OPERATOR)
         sessions = self._roster.sessions.values()
         listed = heapq.nsmallest(
             min(request.limit or _DEFAULT_LISTED, _MOST_LISTED),

@@ -5,37 +5,47 @@ import contextlib
 import gc
 import logging
 import signal
+import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import grpc
 import prometheus_client
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from stepwire.v1 import admin_pb2, admin_pb2_grpc, environment_pb2, environment_pb2_grpc
+from stepwire.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
+from stepwire.v1.environment_pb2_grpc import add_EnvironmentServiceServicer_to_server
+from stepwire.v1.evaluation_pb2_grpc import add_EvaluationServiceServicer_to_server
+from stepwire.v1.records_pb2_grpc import add_RecordServiceServicer_to_server
+from stepwire_service import web
+from stepwire_service.pool.session import Ending
 from stepwire_service.pool.supervisor import Supervisor
 from stepwire_service.pool.table import SessionTable
+from stepwire_service.records.keeper_link import Keeper
+from stepwire_service.records.recorder import Recorder
 from stepwire_service.server import listening
 from stepwire_service.server.access import Access
 from stepwire_service.server.admin_service import AdminService
+from stepwire_service.server.backroom import Backroom
+from stepwire_service.server.dealer import Dealer
 from stepwire_service.server.desk import Desk
 from stepwire_service.server.environment_service import EnvironmentService
+from stepwire_service.server.evaluation_service import EvaluationService
 from stepwire_service.server.health import Health
 from stepwire_service.server.metrics import Metrics
+from stepwire_service.server.record_service import RecordService
 from stepwire_service.server.settings import ServerSettings, StartError, host_and_port
 
 log = logging.getLogger(__name__)
 
 _CLEANUP_SECONDS = 10.0
 _LAST_WRITES_SECONDS = 1.0
-_SERVICES = [
-    service.full_name
-    for module in (environment_pb2, admin_pb2)
-    for service in module.DESCRIPTOR.services_by_name.values()
-]
+_LAST_RECORDS_SECONDS = 15.0
+_PLAY_SERVICES = ("stepwire.v1.EnvironmentService", "stepwire.v1.AdminService")
+_STORE_SERVICES = ("stepwire.v1.RecordService", "stepwire.v1.EvaluationService")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +54,7 @@ class Server:
 
     address: str
     metrics_address: str | None
+    web_url: str | None
 
 
 async def serve(settings: ServerSettings, on_ready: Callable[[Server], None]) -> None:
@@ -75,51 +86,90 @@ async def serve(settings: ServerSettings, on_ready: Callable[[Server], None]) ->
 async def running(
     settings: ServerSettings, hurry: asyncio.Event | None = None
 ) -> AsyncIterator[Server]:
-    """A server for the length of the block. Raises StartError or LoadError if it cannot start.
+    """A server for the length of the block. Raises a StepwireError if it cannot start.
 
     At the end it drains, and waits for running calls unless `hurry` is set.
     """
-    access = Access(settings)
+    shard = settings.shard
+    keeper = Keeper(settings.store, settings.data_dir, shard.log_level, shard.log_format)
+    access = Access(settings, keeper)
     hurry = hurry or asyncio.Event()
     async with contextlib.AsyncExitStack() as stack:
         server = grpc.aio.server(options=listening.options(settings))
         port = listening.bind(server, settings)
+        address = host_and_port(settings.host, port)
+        inner_address = _plaintext_address(server, address, settings, stack)
         stack.push_async_callback(server.stop, _LAST_WRITES_SECONDS)
 
-        supervisor = Supervisor(settings.shards, settings.shard)
+        keeper.launch()
+        stack.push_async_callback(keeper.stop)
+        supervisor = Supervisor(settings.shards, shard)
         stack.push_async_callback(supervisor.stop)
         await supervisor.start()
+        await keeper.ready()
 
-        table = SessionTable(supervisor, settings.table)
-        desk = Desk(table)
+        recorder = Recorder(keeper, settings.record_backlog_bytes)
+        table = SessionTable(supervisor, settings.table, recorder)
+        desk = Desk(table, Dealer(Backroom(table), keeper), recorder)
         metrics = Metrics(table, supervisor)
+        metrics.registry.register(recorder)
         metrics_address = _export(metrics, settings, stack)
-        health = _health_of(supervisor)
+        health = _health_of(supervisor, recorder)
         await health.publish()
 
-        environments = EnvironmentService(desk, access, settings.shard.message_bytes)
-        environment_pb2_grpc.add_EnvironmentServiceServicer_to_server(
-            cast(Any, environments), server
-        )
-        admin = AdminService(desk, supervisor, access)
-        admin_pb2_grpc.add_AdminServiceServicer_to_server(cast(Any, admin), server)
-        health_pb2_grpc.add_HealthServicer_to_server(health.servicer, server)
+        servicers: list[tuple[Callable[[Any, Any], None], object]] = [
+            (
+                add_EnvironmentServiceServicer_to_server,
+                EnvironmentService(desk, access, shard.message_bytes),
+            ),
+            (add_AdminServiceServicer_to_server, AdminService(desk, supervisor, access)),
+            (add_RecordServiceServicer_to_server, RecordService(desk, access, keeper, recorder)),
+            (add_EvaluationServiceServicer_to_server, EvaluationService(desk, access, keeper)),
+            (health_pb2_grpc.add_HealthServicer_to_server, health.servicer),
+        ]
+        for add, servicer in servicers:
+            add(servicer, server)
         health_name = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
         reflection.enable_server_reflection(
-            [*_SERVICES, health_name, reflection.SERVICE_NAME], server
+            [*_PLAY_SERVICES, *_STORE_SERVICES, health_name, reflection.SERVICE_NAME], server
         )
 
-        for chore in (table.expire_idle_sessions(), metrics.sample(), health.keep_current()):
+        for chore in (
+            table.expire_idle_sessions(),
+            recorder.keep_writing(),
+            metrics.sample(),
+            health.keep_current(),
+        ):
             _keep_running(chore, stack)
         await server.start()
+        stack.push_async_callback(recorder.flush, _LAST_RECORDS_SECONDS)
         stack.push_async_callback(_drain, desk, health, settings.drain_seconds, hurry)
-        yield Server(host_and_port(settings.host, port), metrics_address)
+        web_url = None
+        if settings.web:
+            web_url = await stack.enter_async_context(web.launch(settings.web, inner_address))
+        yield Server(address, metrics_address, web_url)
 
 
-def _health_of(supervisor: Supervisor) -> Health:
+def _plaintext_address(
+    server: grpc.aio.Server,
+    address: str,
+    settings: ServerSettings,
+    stack: contextlib.AsyncExitStack,
+) -> str:
+    """Where the web view reaches this server. A certificate would not name loopback."""
+    if not (settings.web and settings.tls_cert):
+        return address
+    private = stack.enter_context(tempfile.TemporaryDirectory(prefix="stepwire-"))
+    server.add_insecure_port(address := f"unix:{private}/grpc")
+    return address
+
+
+def _health_of(supervisor: Supervisor, recorder: Recorder) -> Health:
     health, slots = Health(), supervisor.slots
-    for name in ("", *_SERVICES):
+    for name in ("", *_PLAY_SERVICES):
         health.checks[name] = lambda: not all(slot.crash_looping for slot in slots)
+    for name in ("stepwire.store", *_STORE_SERVICES):
+        health.checks[name] = lambda: recorder.healthy
     health.checks["stepwire.shards"] = lambda: all(slot.healthy for slot in slots)
     return health
 
@@ -159,6 +209,9 @@ async def _drain(desk: Desk, health: Health, seconds: float, hurry: asyncio.Even
     await health.stop_serving()
     log.info("Draining", extra={"sessions": len(roster.sessions), "calls": roster.calls_in_flight})
     await wait_for_calls(seconds)
+    evicted = list(roster.sessions.values())
     desk.table.evict_all()
     desk.drained.set()
     await wait_for_calls(min(seconds, _CLEANUP_SECONDS))
+    for session in evicted:  # Those whose grade did not come in time are recorded without one.
+        session.finish_recording(Ending.ABANDONED)

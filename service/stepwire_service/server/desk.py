@@ -8,21 +8,28 @@ from stepwire import BadRequestError, DrainingError, StepwireError
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.pool.session import Sink
 from stepwire_service.pool.table import SessionTable
+from stepwire_service.records.recorder import Recorder
 from stepwire_service.server.access import Allowance
+from stepwire_service.server.dealer import Dealer
 
 Handler = Callable[[Any, Sink, int], None]
 
 
 class Desk:
-    """Admits calls to the table, by the name of their field in the protocol's Call."""
+    """Admits calls to the table, by the name of their field in the protocol's Call.
 
-    def __init__(self, table: SessionTable) -> None:
+    Those of a sealed run go to the dealer instead.
+    """
+
+    def __init__(self, table: SessionTable, dealer: Dealer, recorder: Recorder) -> None:
         self.table = table
+        self.dealer = dealer
+        self._recorder = recorder
         self.draining = False
         self.drained = asyncio.Event()
         """Set once every call has been answered, for streams to end on."""
         self._handlers: dict[str, Handler] = {
-            "reset": table.reset,
+            "reset": self._reset,
             "step": table.step,
             "stream_step": self._stream_step,
             "state": table.state,
@@ -37,12 +44,17 @@ class Desk:
         try:
             # A close only frees things, so it is always welcome.
             if (self.draining or allowance) and kind != "close":
-                self.refuse_if_draining()
-                if allowance:
-                    allowance.spend()
-            self._handlers[kind](request, sink, tag)
+                self.charge(allowance)
+            handlers = self.dealer.handlers if sink.caller.sealed else self._handlers
+            handlers[kind](request, sink, tag)
         except StepwireError as error:
             self.refuse(sink, tag, error)
+
+    def charge(self, allowance: Allowance | None) -> None:
+        """Count a call against its caller's rate. Raises if it may not be served now."""
+        self.refuse_if_draining()
+        if allowance:
+            allowance.spend()
 
     def refuse_empty(self, sink: Sink, tag: int) -> None:
         self.refuse(sink, tag, BadRequestError("The call holds no request that this server knows."))
@@ -54,6 +66,11 @@ class Desk:
     def refuse_if_draining(self) -> None:
         if self.draining:
             raise DrainingError("The server is shutting down.", 0.1)
+
+    def _reset(self, request: calls.ResetRequest, sink: Sink, tag: int) -> None:
+        if not request.skip_record:
+            self._recorder.require_room()
+        self.table.reset(request, sink, tag)
 
     def _stream_step(self, request: calls.StreamStepRequest, sink: Sink, tag: int) -> None:
         self.table.step(request.step, sink, tag, stream=True)

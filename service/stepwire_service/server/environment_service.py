@@ -10,34 +10,14 @@ from stepwire import StepwireError
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.pool.session import Caller
-from stepwire_service.server.access import Access, Context
+from stepwire_service.server.access import Access, Context, Role
+from stepwire_service.server.dealer import refuse
 from stepwire_service.server.desk import Desk
 from stepwire_service.server.play import BACKLOG_BYTES, PlayStream
+from stepwire_service.server.sinks import UNARY_LANE, UnarySink
 from stepwire_service.server.status import abort, typed_errors
 
-_UNARY_LANE = 0
 _PARTIAL_OVERHEAD = 64
-
-
-class UnarySink:
-    """Takes the answer to one call."""
-
-    lane = _UNARY_LANE
-
-    def __init__(self, caller: Caller) -> None:
-        self.caller = caller
-        self.answer: asyncio.Future[bytes | StepwireError] = asyncio.Future()
-
-    def reply(self, tag: int, kind: str, payload: bytes) -> None:
-        if not self.answer.done():
-            self.answer.set_result(payload)
-
-    def fail(self, tag: int, error: StepwireError) -> None:
-        if not self.answer.done():
-            self.answer.set_result(error)
-
-    def partial(self, tag: int, observation: bytes) -> None:
-        """Never called, since only a streamed step has partials."""
 
 
 class _StreamSink(UnarySink):
@@ -72,7 +52,7 @@ class EnvironmentService:
     def __init__(self, desk: Desk, access: Access, message_bytes: int) -> None:
         self._desk = desk
         self._access = access
-        self._lanes = itertools.count(_UNARY_LANE + 1)
+        self._lanes = itertools.count(UNARY_LANE + 1)
         self._listing = calls.ListEnvironmentsResponse(
             environments=[env.info for env in desk.table.catalog.envs.values()],
             max_message_bytes=message_bytes,
@@ -126,9 +106,9 @@ class EnvironmentService:
     async def Watch(self, request: calls.WatchRequest, context: Context) -> None:
         caller = await self._identify(context)
         async with typed_errors(context):
-            self._desk.refuse_if_draining()
-            if allowance := self._access.allowance(caller, context):
-                allowance.spend()
+            self._desk.charge(self._access.allowance(caller, context))
+            if caller.sealed:
+                refuse()
             steps = self._desk.table.watch(request, caller, next(self._lanes))
             async with contextlib.aclosing(steps):
                 async for action, result in steps:
@@ -147,7 +127,7 @@ class EnvironmentService:
 
     async def _identify(self, context: Context) -> Caller:
         try:
-            return self._access.identify(context)
+            return await self._access.identify(context, Role.ANY)
         except StepwireError as error:
             self._desk.table.roster.errors[error.reason] += 1
             await abort(context, error)

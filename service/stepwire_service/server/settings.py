@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stepwire import StepwireError
 from stepwire_service.pool.settings import ShardSettings, TableLimits
+from stepwire_service.web import WebSettings
 
 
 class StartError(StepwireError):
@@ -22,6 +23,8 @@ class ServerSettings:
     unix_socket: Path | None = None
     shards: int = 1
     data_dir: Path = Path(".stepwire")
+    store: str | None = field(default=None, repr=False)
+    record_backlog_bytes: int = 256 << 20
     shard: ShardSettings = field(default_factory=ShardSettings)
     table: TableLimits = field(default_factory=TableLimits)
     token: str | None = field(default=None, repr=False)
@@ -32,6 +35,7 @@ class ServerSettings:
     rate_limit: float = 0.0
     metrics_port: int | None = None
     drain_seconds: float = 40.0
+    web: WebSettings | None = None
 
     def __post_init__(self) -> None:
         if not (self.token or self.player_tokens or self.insecure or _is_loopback(self.host)):

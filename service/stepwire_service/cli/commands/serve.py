@@ -11,6 +11,7 @@ from stepwire_service.cli.options import byte_size, dataset_option, named_values
 from stepwire_service.pool.settings import ShardSettings, TableLimits
 from stepwire_service.runtime.limits import EpisodeLimits
 from stepwire_service.server.settings import ServerSettings
+from stepwire_service.web import WebSettings
 
 if TYPE_CHECKING:
     from stepwire_service.server.app import Server
@@ -63,6 +64,12 @@ def size_setting(
     help="Where the server keeps its files.",
 )
 @setting(
+    "--store",
+    metavar="URL",
+    show_default="SQLite in the data directory",
+    help="Where records are kept: postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///PATH.",
+)
+@setting(
     "--env",
     "envs",
     multiple=True,
@@ -90,6 +97,30 @@ def size_setting(
     help="Calls a second for each caller. 0 means no limit.",
 )
 @setting("--metrics-port", type=_PORT, help="Serve Prometheus metrics on this port.")
+@setting("--http-port", type=_PORT, help="Serve the web view and the JSON routes on this port.")
+@setting(
+    "--http-host",
+    "http_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="A host name that the web view answers to, besides localhost and addresses. May repeat.",
+)
+@setting(
+    "--cors-origin",
+    "cors_origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="A site whose pages may call the JSON routes. May repeat.",
+)
+@setting("--baseline-url", metavar="URL", help="An OpenAI-compatible endpoint for baseline jobs.")
+@setting("--baseline-model", metavar="NAME", help="The model that baseline jobs play.")
+@setting("--baseline-key", metavar="KEY", help="That endpoint's API key.")
+@setting(
+    "--baselines-per-hour",
+    type=click.IntRange(min=0),
+    default=2,
+    help="Baseline jobs that each caller may start. 0 turns them off.",
+)
 @setting(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"]),
@@ -177,6 +208,12 @@ def size_setting(
     most=1 << 30,
 )
 @size_setting("--max-log-size", "held_bytes", _TABLE.held_bytes, "All action logs together.")
+@size_setting(
+    "--max-record-backlog",
+    "record_backlog_bytes",
+    _SERVER.record_backlog_bytes,
+    "Records that wait for the store.",
+)
 def command(**flags: Any) -> None:
     """Serve environments until SIGTERM or Ctrl-C.
 
@@ -195,6 +232,8 @@ def command(**flags: Any) -> None:
 def _announce(server: "Server") -> None:
     if server.metrics_address:
         click.echo(f"metrics at http://{server.metrics_address}/metrics")
+    if server.web_url:
+        click.echo(f"web view at {server.web_url}")
     click.echo(f"listening on {server.address}")
 
 
@@ -213,7 +252,8 @@ def _settings(flags: dict[str, Any]) -> ServerSettings:
     if (memory := flags["memory_bytes"]) is None:
         memory = int(usable_memory() * _MEMORY_SHARE / shards)
     shard = pick(ShardSettings, envs=envs, limits=pick(EpisodeLimits), memory_bytes=memory)
+    web = None if flags["http_port"] is None else pick(WebSettings)
     settings: ServerSettings = pick(
-        ServerSettings, shards=shards, shard=shard, table=pick(TableLimits)
+        ServerSettings, shards=shards, shard=shard, table=pick(TableLimits), web=web
     )
     return settings

@@ -1,0 +1,86 @@
+"""How a record's steps are packed into the store, and read back."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+from google.protobuf.message import DecodeError
+
+from stepwire.errors import StoreFailedError
+from stepwire.v1 import records_pb2 as pb
+from stepwire_service.records.schema import parts
+
+_PARTS_A_QUERY = 8
+
+
+def _varint(number: int) -> bytes:
+    if number < 0x80:
+        return bytes([number])
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+class _Varints(dict[int, bytes]):
+    def __missing__(self, number: int) -> bytes:
+        encoded = _varint(number)
+        if number < 1 << 14:
+            self[number] = encoded
+        return encoded
+
+
+_VARINTS = _Varints()
+
+
+def serialized_steps(actions: Sequence[bytes], results: Sequence[bytes]) -> bytes:
+    """A Record that has only these steps.
+
+    It is framed by hand, since parsing each step to write it again would double the keeper's work.
+    """
+    length = _VARINTS
+    steps = [
+        b"\x0a%b%b\x12%b%b" % (length[len(action)], action, length[len(result)], result)
+        for action, result in zip(actions, results, strict=True)
+    ]
+    return b"".join([b"\x2a%b%b" % (length[len(step)], step) for step in steps])
+
+
+def pack(record: bytes) -> bytes:
+    """Compress a serialized Record. The result has a checksum, which `unpack` tests."""
+    # Setting up a full-size window takes longer than compressing a short record.
+    window_bits = min(max(len(record).bit_length(), 9), 15)
+    compressor = zlib.compressobj(1, zlib.DEFLATED, window_bits, window_bits - 7)
+    return compressor.compress(record) + compressor.flush()
+
+
+def unpack(body: bytes) -> pb.Record:
+    try:
+        return pb.Record.FromString(zlib.decompress(body))
+    except (zlib.error, DecodeError) as error:
+        raise damaged(str(error)) from error
+
+
+def damaged(how: str) -> StoreFailedError:
+    return StoreFailedError(f"The record is damaged in the store: {how}.")
+
+
+def parts_from(db: sa.Connection, parts_key: int | None, step: int = 1) -> Iterator[pb.Record]:
+    """The parts of a long episode that start at or after a step, a few in memory at a time."""
+    while parts_key:
+        rows = db.execute(
+            sa.select(parts.c.first_step, parts.c.body)
+            .where(parts.c.parts_key == parts_key, parts.c.first_step >= step)
+            .order_by(parts.c.first_step)
+            .limit(_PARTS_A_QUERY)
+        ).all()
+        yield from (unpack(row.body) for row in rows)
+        if len(rows) < _PARTS_A_QUERY:
+            return
+        step = rows[-1].first_step + 1
+
+
+def all_steps(
+    db: sa.Connection, parts_key: int | None, record: pb.Record
+) -> Iterator[pb.RecordedStep]:
+    """The steps in a record's parts, and then its own."""
+    for part in parts_from(db, parts_key):
+        yield from part.steps
+    yield from record.steps
