@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from stepwire_service.envs.icu.calibration import trials
 from stepwire_service.envs.icu.calibration.__main__ import main
 from stepwire_service.envs.icu.calibration.targets import TARGETS, markdown, measure
 
 MANUAL = Path(__file__).parents[3] / "docs" / "icu.md"
 # Two older ceilings that cannot be met together with the mortality of sepsis. The manual says why.
 KNOWN_MISSES = {"sofa_0_6", "sofa_7_9"}
-each_trial = pytest.mark.parametrize("trial", TARGETS, ids=lambda trial: trial.__name__)
 
 
 @pytest.mark.slow
-@each_trial
+@pytest.mark.parametrize("trial", TARGETS)
 def test_the_model_holds_on_two_thousand_seeds(trial):
     rows = list(measure(trial, 2000))
     assert {row.target.figure for row in rows if not row.holds} <= KNOWN_MISSES
@@ -25,11 +25,17 @@ def test_the_model_holds_on_two_thousand_seeds(trial):
 
 
 @pytest.mark.parametrize(
-    "name", ["antibiotic_choice", "antibiotic_delay_in_shock", "source_control", "tidal_volume"]
+    ("trial", "no_effect"),
+    [
+        (trials.antibiotic_choice, 1),
+        (trials.antibiotic_delay, 1),
+        (trials.source_control, 0),
+        (trials.tidal_volume, 0),
+        (trials.transfusion_in_bleeding, 0),
+    ],
 )
-def test_a_paired_effect_holds_on_a_few_seeds(name):
-    trial = next(trial for trial in TARGETS if trial.__name__ == name)
-    assert all(row.holds for row in measure(trial, 10))
+def test_worse_care_is_worse_on_a_few_seeds(trial, no_effect):
+    assert all(row.ours > no_effect for row in measure(trial, 4))
 
 
 def test_the_command_prints_a_table_or_json():

@@ -7,7 +7,6 @@ from stepwire_service import Score
 from stepwire_service.envs.icu.chart import clock
 from stepwire_service.envs.icu.engine.admission import admit
 from stepwire_service.envs.icu.engine.bed import Bed
-from stepwire_service.envs.icu.engine.case import Case
 from stepwire_service.envs.icu.engine.casemix import make_case
 from stepwire_service.envs.icu.engine.prognosis import p_death, run_out, untreated_cause
 from stepwire_service.envs.icu.engine.safety import HARM_KINDS
@@ -18,17 +17,21 @@ _NO_WORSE = -0.01
 _HARMS_EXPLAINED = 12
 
 
+# A group's rollouts and an episode's credit replays all share one case, and its baseline.
+cached_case = lru_cache(maxsize=512)(make_case)
+
+
 @lru_cache(maxsize=512)
-def case_and_baseline(key: str, clusters: frozenset[str], difficulty: str) -> tuple[Case, float]:
-    """A case and its p_death with nothing done, which a group's rollouts and replays all share."""
-    case = make_case(key, clusters, difficulty)
-    return case, p_death(run_out(admit(case)))
+def p_death_untreated(key: str, cluster: str, difficulty: str) -> float:
+    """The baseline. A key and a cluster give one case, whatever list the cluster came from."""
+    return p_death(run_out(admit(cached_case(key, frozenset([cluster]), difficulty))))
 
 
-def judge(bed: Bed, baseline: float, harms_reported: int) -> Score:
+def judge(bed: Bed, difficulty: str, harms_reported: int) -> Score:
     """Run a copy of the bed to the horizon. The ending pays the gain, and the unreported harms."""
     end = run_out(bed)
     risk, remaining = p_death(end), untreated_cause(end.body)
+    baseline = p_death_untreated(bed.case.noise.key, bed.case.cluster, difficulty)
     gain = baseline - risk
     severe = any(HARM_KINDS[harm.kind] == "severe" for harm in end.harms)
     explanation = [

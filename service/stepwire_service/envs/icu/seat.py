@@ -70,7 +70,7 @@ class Icu(Env):
     tasks = TASKS
 
     def reset(self) -> Outcome:
-        case, self._baseline = grading.case_and_baseline(
+        case = grading.cached_case(
             f"{self.split}:{self.seed}", frozenset(self.config.clusters), self.config.difficulty
         )
         self.bed = admit(case)
@@ -293,7 +293,7 @@ class Icu(Env):
         return outcome
 
     def grade(self) -> Score:
-        return grading.judge(self.bed, self._baseline, self._harms_reported)
+        return grading.judge(self.bed, self.config.difficulty, self._harms_reported)
 
     def skip(self, action: Action) -> None:
         """Leave out the act and keep its time, so that later calls are not made any sooner."""

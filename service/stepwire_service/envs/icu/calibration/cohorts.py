@@ -16,6 +16,7 @@ from stepwire_service.envs.icu.engine.casemix import make_case
 from stepwire_service.envs.icu.engine.formulary import FORMULARY
 from stepwire_service.envs.icu.engine.labs import ANALYTES
 from stepwire_service.envs.icu.engine.monitor import coma_score
+from stepwire_service.envs.icu.engine.prognosis import p_death, run_out
 from stepwire_service.envs.icu.reference import Practice, physician
 from stepwire_service.envs.icu.seat import Icu
 
@@ -92,9 +93,8 @@ def _play(seed: int, cluster: str, practice: Practice) -> Played:
         if outcome.terminated:
             break
         action = policy.send(_observation(outcome))
-    score = env.grade()
-    harms = frozenset(harm.kind for harm in env.bed.harms).union(score.harms)
-    return Played(score.metrics["p_death"], peak, harms)
+    end = run_out(env.bed)
+    return Played(p_death(end), peak, frozenset(harm.kind for harm in end.harms))
 
 
 def _observation(outcome: Outcome) -> Observation:
