@@ -202,6 +202,7 @@ def test_max_errors_and_error_probability():
     assert judge(session, session.env.case.damage.data) == "pass"
 
 
+@pytest.mark.slow
 def test_episodes_are_the_same_under_any_hash_seed(real):
     script = """
 import sys

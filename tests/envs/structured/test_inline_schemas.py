@@ -80,6 +80,10 @@ def test_no_reference_leaves_the_schema(tmp_path, keyword):
             listener.accept()
 
 
+def sealed_layers(count):
+    return {"anyOf": [sealed_layers(count - 1)], "unevaluatedProperties": False} if count else {}
+
+
 def chain(order):
     return {"$defs": {"s200": {}} | {f"s{n}": {"$ref": f"#/$defs/s{n + 1}"} for n in order}}
 
@@ -97,6 +101,8 @@ def doubling(levels):
         ({"$ref": "#/$defs/absent"}, "absent"),
         ({"$ref": "#"}, "loop"),
         (doubling(20), "2,000 schemas"),
+        (sealed_layers(25), "2,000 schemas"),
+        ({"anyOf": [{"pattern": rf"^\p{{L}}{{20}}{n}"} for n in range(100)]}, "too large"),
         (chain(range(200)), "chains more than"),
         (chain(reversed(range(200))), "chains more than"),
         ({"pattern": "^(?=a)"}, "lookaround"),

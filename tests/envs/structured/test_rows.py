@@ -59,6 +59,15 @@ def test_unions_are_strict_and_report_the_closest_branch(with_model, answer, pat
     assert session.state().data["path"] == path
 
 
+@pytest.mark.parametrize(
+    "annotation", ["Union[float, UUID]", "Annotated[Decimal, Field(allow_inf_nan=True)]"]
+)
+def test_a_string_cannot_become_nan_where_the_types_allow_one(with_model, annotation):
+    session = with_model(model_with(f"x: list[{annotation}]"))
+    assert outcome(session, {"x": [1.5, "nan"]}) == "schema"
+    assert session.state().data["path"] == "$.x[1]"
+
+
 def test_unknown_keys_pass_only_where_a_model_asks_for_them(with_model):
     source = "class Open(BaseModel, extra='allow'):\n    n: int\n" + model_with("part: Open")
     session = with_model(source)

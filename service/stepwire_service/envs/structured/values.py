@@ -145,6 +145,15 @@ def overlaid(value: Json, top: Json) -> Json:
 
 def identical(left: Json, right: Json) -> bool:
     """Equality as JSON has it: 1 is 1.0, and is not true."""
-    if isinstance(left, (dict, list)):
-        return left == right and all(identical(x, right[step]) for step, x in children(left))
-    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+    return bool(left == right) and _booleans_match([left], [right])
+
+
+def _booleans_match(left: Json, right: Json) -> bool:
+    for step, mine in children(left):
+        kind = type(mine)
+        if kind is dict or kind is list:
+            if not _booleans_match(mine, right[step]):
+                return False
+        elif (kind is bool) != (type(right[step]) is bool):
+            return False
+    return True

@@ -1,5 +1,6 @@
 """Objects, lists and unions of built-in fields."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -43,9 +44,9 @@ class Parent(Spec):
 
     is_compound = True
 
+    @abstractmethod
     def objects(self, value: Json, path: Path, title: str) -> Iterator["Found"]:
-        """Every object in the value, parents first."""
-        return iter(())
+        """Every object in the value, parents first, each with its name in prose."""
 
 
 class Found(NamedTuple):
@@ -130,7 +131,7 @@ class Record(Parent):
     def objects(self, value: Json, path: Path, title: str) -> Iterator[Found]:
         yield Found(self, value, path, title)
         for key, spec in self.fields.items():
-            if isinstance(spec, Parent) and key in value:
+            if spec.is_compound and key in value and isinstance(spec, Parent):
                 owner = f" of {title}" if path else ""
                 noun = "{}" if isinstance(spec, Many) else self.labels[key]
                 yield from spec.objects(value[key], (*path, key), f"the {noun}{owner}")

@@ -113,7 +113,7 @@ def _model_row(fields: dict[str, Any], place: str) -> Row:
 
 
 def _nemo_row(fields: dict[str, Any], place: str) -> Row:
-    notation = str(fields.get("schema_type") or "json").lower()
+    notation = str(fields.get("schema_type") or "json").strip().lower()
     if notation not in FORMATS:
         raise UnusableError(f"its schema_type is {notation}, not one of {', '.join(FORMATS)}")
     parameters = _embedded(fields.get("responses_create_params"), "responses_create_params")

@@ -13,7 +13,7 @@ from stepwire_service.envs.structured.formats import Format
 from stepwire_service.envs.structured.sampling import ExhaustedError, Sampler
 from stepwire_service.envs.structured.schemas.base import Schema
 from stepwire_service.envs.structured.schemas.shape import Shape
-from stepwire_service.envs.structured.values import ABSENT, Json, children, replaced, value_at
+from stepwire_service.envs.structured.values import ABSENT, Json, replaced, value_at, walk
 
 _TRIES_FOR_A_TYPE = 60
 _WIDENINGS = 4
@@ -44,15 +44,15 @@ def inflict(
     rng: Random,
 ) -> Damage | None:
     """Breaks a valid value in up to `count` separate places. None if no type applies."""
-    places = list(_places(value, schema.shape, (), False))
-    is_single = sum(not isinstance(place.value, (dict, list)) for place in places) < 2
+    parts = dict(walk(value))
+    is_single = sum(not isinstance(part, (dict, list)) for part in parts.values()) < 2
     data, kept = value, value
     faults: list[Fault] = []
     errors: list[tuple[str, Path]] = []
     untried = list(error_types)
     while untried and len(errors) < count:
         error_type = rng.choice(untried)
-        changes = _changes(error_type, value, places, schema, notation, rng)
+        changes = _changes(error_type, value, list(parts), schema, notation, rng)
         for path, new in islice(changes, _TRIES_FOR_A_TYPE):
             if any(_overlaps(path, fault) for fault in faults):
                 continue
@@ -102,17 +102,17 @@ def assess(data: Json, schema: Schema) -> Damage | None:
     return Damage(data, Demand.keeping(data, faults), ABSENT, errors)
 
 
-def _places(value: Json, shape: Shape, path: Path, is_required: bool) -> Iterator[Place]:
-    option = shape.option_for(value)
-    yield Place(path, value, option, is_required, is_required and shape.nullable)
-    for step, child in children(value):
-        yield from _places(child, shape.child(value, step), (*path, step), step in option.required)
+def _place(whole: Json, root: Shape, path: Path) -> Place:
+    value, shape = value_at(whole, path), root.at(whole, path)
+    holder = root.at(whole, path[:-1]).option_for(value_at(whole, path[:-1]))
+    is_required = bool(path) and path[-1] in holder.required
+    return Place(path, value, shape.option_for(value), is_required, shape.nullable)
 
 
 def _changes(
     error_type: ErrorType,
     value: Json,
-    places: list[Place],
+    paths: list[Path],
     schema: Schema,
     notation: Format,
     rng: Random,
@@ -121,8 +121,8 @@ def _changes(
     if error_type == "validator_error" and not schema.has_opaque_rules:
         yield from schema.rule_breaks(value, rng)
         return
-    for place in rng.sample(places, len(places)):
-        proposals = list(PROPOSERS[error_type](place, notation))
+    for path in rng.sample(paths, len(paths)):
+        proposals = list(PROPOSERS[error_type](_place(value, schema.shape, path), notation))
         yield from rng.sample(proposals, len(proposals))
 
 
@@ -148,8 +148,8 @@ def _overlaps(path: Path, fault: Fault) -> bool:
 
 
 def _heals(broken: Json, schema: Schema, notation: Format) -> bool:
-    """Whether merely copying the data into the format would make it valid."""
-    if notation.has_null and notation.has_types:
+    """Whether merely copying the data into a format that has no null would make it valid."""
+    if notation.has_null:
         return False
     copied = notation.round_trip(broken, schema)
     return copied is not ABSENT and not schema.check(copied)

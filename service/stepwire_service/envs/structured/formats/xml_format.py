@@ -79,15 +79,20 @@ def _read(element: Element, shape: Shape, path: Path) -> Json:
         if len(options) == 1
         else shape.option_for({key: (x[0].text or "").strip(_BLANK) for key, x in groups.items()})
     )
-    fields = {}
+    fields: dict[str, Json] = {}
     for key, group in groups.items():
-        field = option.field(key)
-        if len(group) > 1 or ("array" in field.types and _is_lone_item(group[0], field)):
+        field, first = option.field(key), group[0]
+        if len(group) > 1 or ("array" in field.types and _is_lone_item(first, field)):
             if "array" not in field.types:
                 raise RefusalError("parse", "duplicate key", (*path, key))
             fields[key] = _read_items(group, field, (*path, key))
+        elif len(first) or first.keys():
+            fields[key] = _read(first, field, (*path, key))
         else:
-            fields[key] = _read(group[0], field, (*path, key))
+            # Most elements are plain strings, so those are read here without a call.
+            text = (first.text or "").strip(_BLANK)
+            is_text = field.types == _ONLY_STRING
+            fields[key] = text if is_text else _read_text(text, field, (*path, key))
     return fields
 
 

@@ -106,10 +106,13 @@ class Effort:
             if id(node) in above:
                 raise UnusableError("its references loop without descending into the value")
             closure = Counter([id(node)])
+            # To learn what is unevaluated, the validator goes through the other schemas again.
+            passes = 3 if "unevaluatedProperties" in node or "unevaluatedItems" in node else 1
             for part in self._same_value(node):
                 if len(above) + self._chains.get(id(part), 0) > _LONGEST_CHAIN:
                     raise UnusableError(f"it chains more than {_LONGEST_CHAIN} references")
-                closure.update(self._closure(part, (*above, id(node))))
+                for _ in range(passes):
+                    closure.update(self._closure(part, (*above, id(node))))
                 if closure.total() > _MOST_SCHEMAS_FOR_A_VALUE:
                     raise UnusableError(
                         f"it applies more than {_MOST_SCHEMAS_FOR_A_VALUE:,} schemas to one value"
@@ -174,7 +177,7 @@ def _keys(node: Node) -> list[str]:
 
 
 def _screen(found: list[str]) -> None:
-    if sum(map(patterns.size, set(found))) > _MOST_PATTERN_STATES:
+    if sum(map(patterns.cost_to_compile, set(found))) > _MOST_PATTERN_STATES:
         raise UnusableError("its patterns are too large: use maxLength in place of long repeats")
     for pattern in found:
         if patterns.cost_per_character(pattern) > _COSTLIEST_PATTERN:

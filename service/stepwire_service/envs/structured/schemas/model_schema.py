@@ -16,6 +16,7 @@ from stepwire_service.envs.structured.faults import Fault, Path, UnusableError
 from stepwire_service.envs.structured.schemas import row_code
 from stepwire_service.envs.structured.schemas.base import MOST_FAULTS, Schema
 from stepwire_service.envs.structured.schemas.json_schema import compile_validator, find_faults
+from stepwire_service.envs.structured.schemas.references import subschemas
 from stepwire_service.envs.structured.values import ABSENT, Json, children, value_at
 
 _MOST_ERRORS_READ = 500
@@ -45,6 +46,8 @@ class ModelSchema(Schema):
             if field.validation_alias
         ]
         super().__init__(name, self._json_schema(by_alias=True))
+        # The parsers refuse NaN, but the string "nan" gets past wherever types are not pinned.
+        self._reads_text_as_numbers = self.lax or bool(self._aliases) or _is_loose(self.document)
         documents = [self.document]
         by_name = ("validate_by_name", "populate_by_name")
         if self._aliases and any(x.model_config.get(key) for x in models for key in by_name):
@@ -87,8 +90,8 @@ class ModelSchema(Schema):
         except ValidationError as failure:
             errors = _closest_branches(_first_errors(failure), value)
         else:
-            # The parsers refuse such numbers, but the string "nan" can still become one.
-            return [Fault("schema", "the number is not finite", x) for x in _infinite(instance, ())]
+            infinite = _infinite(instance, ()) if self._reads_text_as_numbers else []
+            return [Fault("schema", "the number is not finite", path) for path in infinite]
         faults = [
             self._fault(error, path, value)
             for error, path in errors
@@ -135,6 +138,13 @@ def load_model(source: str, name: str, strict: bool) -> ModelSchema:
 class _Forgiving(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> dict[str, Any]:
         return {}
+
+
+def _is_loose(node: Json) -> bool:
+    """Whether the schema has a union of more than one type and null, or JSON inside a string."""
+    branches = node.get("anyOf", node.get("oneOf", ()))
+    is_union = sum(branch != {"type": "null"} for branch in branches) > 1
+    return is_union or "contentSchema" in node or any(map(_is_loose, subschemas(node)))
 
 
 def _types_only(node: Json, document: Json, keys_are_fixed: bool) -> Json:

@@ -20,6 +20,7 @@ _parser: Any = import_module("re._parser")
 _ALPHABET = string.ascii_letters + string.digits + string.punctuation + " "
 _CATEGORIES = {"DIGIT": string.digits, "SPACE": " ", "WORD": _ALPHABET[:62] + "_"}
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
+_UNICODE_TABLES = re.compile(r"\\[pP]|\(\?[a-z]*i")
 _ECMA_ONLY = re.compile(r"(?P<property>\\[pP]\{[^}]*\})|(?P<group>\(\?<\w+>)|\\.")
 
 
@@ -34,7 +35,12 @@ def is_linear(pattern: str) -> bool:
     return _matcher(pattern) is not None
 
 
-def size(pattern: str) -> int:
+def cost_to_compile(pattern: str) -> int:
+    """In states. One for a Unicode property, or with case folding, is a large automaton itself."""
+    return 25 + _size(pattern) * (100 if _UNICODE_TABLES.search(pattern) else 1)
+
+
+def _size(pattern: str) -> int:
     """About how many states the pattern has, once its counted repeats are written out."""
     tree = _parse(pattern)
     if tree is None:
@@ -52,7 +58,7 @@ def cost_per_character(pattern: str) -> int:
         if str(operator) in _REPEATS and _states(operand[2]) == 1:
             # In `^.{1,5000}` the position decides the state, however long the repeat.
             return 1 + _states(tree[2:])
-    return size(pattern)
+    return _size(pattern)
 
 
 def example(pattern: str, rng: Random, stretch: int = 3) -> str:
