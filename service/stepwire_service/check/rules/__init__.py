@@ -1,0 +1,21 @@
+"""The contract, a function for each rule. They run in this order, and share a Subject's samples."""
+
+from collections.abc import Callable
+
+from stepwire_service.check.findings import Verdict
+from stepwire_service.check.rules import conduct, incentives, repeatability
+from stepwire_service.check.subject import Subject
+
+RULES: dict[str, Callable[[Subject], Verdict]] = {
+    "tools": conduct.tools,
+    "episodes": conduct.episodes,
+    "rewards": conduct.rewards,
+    "determinism": repeatability.determinism,
+    "isolation": repeatability.isolation,
+    "seeds": repeatability.seeds,
+    "grading": repeatability.grading,
+    "reference": incentives.reference,
+    "stalling": incentives.stalling,
+    "blocking": conduct.blocking,
+    "mistakes": conduct.mistakes,
+}

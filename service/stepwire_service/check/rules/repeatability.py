@@ -1,0 +1,194 @@
+"""Rules that make an episode a function of its Episode, and of nothing else."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, zip_longest
+
+from stepwire import Action
+from stepwire_service.check.child import SHARD_HASH_SEED, ChildLostError
+from stepwire_service.check.findings import Verdict
+from stepwire_service.check.rules.conduct import NOTHING_PLAYED
+from stepwire_service.check.subject import RANDOM_STEPS, Subject, Watched, following
+from stepwire_service.check.traces import Trace
+
+_OTHER_HASH_SEED = "12345"
+_INTERLEAVED = 6
+_CREDITED_STEPS = 5
+_CASES_COMPARED = 8
+_CANNOT_TELL: Verdict = ("skip", "This needs results that repeat, and they do not.")
+
+
+def determinism(subject: Subject) -> Verdict:
+    """Another process, with another hash seed, gives the same results."""
+    if not subject.started:
+        return NOTHING_PLAYED
+    difference = _difference_elsewhere(subject, _OTHER_HASH_SEED)
+    if subject.env_class.deterministic:
+        if difference:
+            return "fail", f"{difference}\n{_likely_cause(subject)}"
+        return "pass", "A second process, with another hash seed, gave the same results."
+    if difference := difference or _difference_in_company(subject):
+        return "pass", f"It is not declared deterministic, and must not be. {difference}"
+    return "warn", (
+        "It gave the same results in two processes, so it may be declared deterministic, with "
+        f"{subject.declaration('deterministic')}. Until then it has no recovery, forks or credit."
+    )
+
+
+def isolation(subject: Subject) -> Verdict:
+    """Episodes played before it or beside it change nothing in an episode."""
+    if not subject.started:
+        return NOTHING_PLAYED
+    if _difference_elsewhere(subject, _OTHER_HASH_SEED) and _difference_elsewhere(
+        subject, SHARD_HASH_SEED
+    ):
+        return _CANNOT_TELL
+    if difference := _difference_in_company(subject):
+        return "fail", (
+            f"Played again among other sessions, an episode changed. {difference}\nLook for a "
+            "class attribute, a global or a cached value that episodes change, and for the "
+            "global random generator. Keep an episode's state on self, and draw from self.rng."
+        )
+    return "pass", "Episodes gave the same results when repeated, and when interleaved."
+
+
+def seeds(subject: Subject) -> Verdict:
+    """The seed decides the case."""
+    scripts = {str(t.episode.config): t for t in reversed(subject.started) if t.policy != "far"}
+    if not scripts:
+        return NOTHING_PLAYED
+    if not _repeats(subject):
+        return _CANNOT_TELL
+    alike = [trace for trace in scripts.values() if not _varies(subject, trace)]
+    if not alike:
+        return "pass", "Different seeds give different cases."
+    if len(alike) < len(scripts):
+        return "warn", f"Every seed tried gave the case of {alike[0].case}."
+    same = f"{_CASES_COMPARED} seeds gave one and the same case"
+    if subject.is_hosted:
+        return "warn", f"{same}, so its validation split is no test."
+    if not subject.env_class.seeded:
+        return "pass", "It has just one case, and says so."
+    return "fail", f"{same}. Draw it from self.rng, or if there is just one, set `seeded = False`."
+
+
+def grading(subject: Subject) -> Verdict:
+    """A trainer may ask for the grade and the state at any step, and for credit."""
+    if not subject.started:
+        return NOTHING_PLAYED
+    repeats = _repeats(subject)
+    for trace in _spread(subject.started):
+        actions = trace.episode.actions[:RANDOM_STEPS]
+        again = subject.play(trace.episode, partial(_grading_often, subject, actions))
+        if again.failed_in == "grade":
+            return "fail", again.failure
+        first = replace(trace, frames=trace.frames[: len(actions) + 1], grade=None)
+        if repeats and (changed := first.difference(again)):
+            return "fail", f"{changed}\n`grade` and `state` must change nothing, not even self.rng."
+        if repeats and subject.env_class.deterministic:
+            again = subject.play(trace.episode, partial(_crediting, subject, actions))
+            if again.failure:
+                return (
+                    "fail",
+                    f"Credit leaves each step out in turn, and that failed. {again.failure}",
+                )
+    return "pass", "It can be graded at any step, and that changes nothing."
+
+
+def _grading_often(subject: Subject, actions: Sequence[Action], session: Watched) -> Iterator[None]:
+    for _ in chain([None], following(actions)(session)):
+        subject.mark(f"grading {session.case}", calls=2)
+        session.grade()
+        session.state()
+        yield None
+
+
+def _crediting(subject: Subject, actions: Sequence[Action], session: Watched) -> Iterator[object]:
+    yield from following(actions[:_CREDITED_STEPS])(session)
+    subject.mark(f"crediting {session.case}", calls=(_CREDITED_STEPS + 2) ** 2)
+    session.grade(credit=True)
+
+
+def _difference_elsewhere(subject: Subject, hash_seed: str) -> str:
+    # The other process has the same history, so state that sessions share makes no difference.
+    return _first_difference(subject.samples, _elsewhere(subject, hash_seed))
+
+
+@cache
+def _elsewhere(subject: Subject, hash_seed: str) -> list[Trace]:
+    try:
+        return subject.replay_elsewhere(hash_seed)
+    except ChildLostError as lost:
+        return [Trace(trace.episode, failure=str(lost)) for trace in subject.samples]
+
+
+@cache
+def _difference_in_company(subject: Subject) -> str:
+    originals = _spread(subject.started) * 2
+    copies = [Trace(trace.episode) for trace in originals]
+    plays = [subject.playing(copy, following(copy.episode.actions)) for copy in copies]
+    for _ in zip_longest(*plays):
+        pass
+    return _first_difference(originals, copies)
+
+
+def _repeats(subject: Subject) -> bool:
+    return not _difference_in_company(subject)
+
+
+def _first_difference(originals: list[Trace], copies: list[Trace]) -> str:
+    return next(filter(None, map(Trace.difference, originals, copies)), "")
+
+
+def _likely_cause(subject: Subject) -> str:
+    if not _difference_elsewhere(subject, SHARD_HASH_SEED):
+        return "It follows the hash seed. Sort each set before using its order, and avoid hash()."
+    pairs = zip(subject.samples, _elsewhere(subject, SHARD_HASH_SEED), strict=True)
+    if {first.policy for first, second in pairs if first.difference(second)} == {"reference"}:
+        return (
+            "Only the reference's episodes differ. It must not change the environment or its rng."
+        )
+    return (
+        "Look for the clock, uuid4, or randomness that is not from self.rng. "
+        f"If it cannot be helped, use {subject.declaration('deterministic', False)}."
+    )
+
+
+def _spread(traces: list[Trace]) -> list[Trace]:
+    """A few, from end to end. The stride is odd, since the policies take turns."""
+    return traces[:: len(traces) // _INTERLEAVED | 1]
+
+
+def _varies(subject: Subject, script: Trace) -> bool:
+    """Whether the same actions meet different results, or a different secret, on other seeds."""
+
+    def fingerprint(seed: int) -> tuple[str, str]:
+        secret = ""
+
+        def policy(session: Watched) -> Iterable[object]:
+            nonlocal secret
+            secret = _secret_of(session)
+            return following(script.episode.actions[:RANDOM_STEPS])(session)
+
+        frames = subject.play(replace(script.episode, seed=seed), policy).frames
+        return frames[-1].digest if frames else "", secret
+
+    results, secret = fingerprint(0)
+    secret_is_steady = fingerprint(0)[1] == secret
+    return any(
+        other[0] != results or (secret_is_steady and other[1] != secret)
+        for other in map(fingerprint, range(1, _CASES_COMPARED))
+    )
+
+
+def _secret_of(session: Watched) -> str:
+    """What play may never reveal: the instance's plain attributes, and any draws it has made."""
+    held = {name: value for name, value in vars(session.env).items() if name != "seed"}
+    if generator := held.pop("_rng", None):
+        held["_rng"] = generator.getstate()
+    try:
+        return json.dumps(held, skipkeys=True, default=lambda _: None)
+    except (ValueError, RecursionError):
+        return ""
