@@ -33,11 +33,8 @@ class Harm(NamedTuple):
     detail: str
 
 
-class Event(NamedTuple):
-    minute: int
-    serial: int
-    happen: Callable[..., None]
-    arguments: tuple[Any, ...]
+# Its minute, a serial that keeps ties in order, what happens, and the arguments.
+Event = tuple[int, int, Callable[..., None], tuple[Any, ...]]
 
 
 class Bed:
@@ -70,7 +67,8 @@ class Bed:
         self._events: list[Event] = []
         self._serial = 0
         self._ticked_to = 0
-        self._wobble = [0.0]
+        self._wobble: tuple[float, ...] = ()
+        self._vitals: Vitals | None = None
         self._alarms = alarm_bits(self.body)
         self._called = False
 
@@ -93,7 +91,11 @@ class Bed:
         return [text for bit, text in enumerate(ALARMS) if self._alarms >> bit & 1]
 
     def vitals(self) -> Vitals:
-        return read_vitals(self.case, self.body, self._ticked_to, self.effects["diuretic"])
+        """The monitor's reading, which holds until the next tick."""
+        if self._vitals is None:
+            diuretic = self.effects["diuretic"]
+            self._vitals = read_vitals(self.case, self.body, self._ticked_to, diuretic)
+        return self._vitals
 
     def new_serial(self) -> int:
         self._serial += 1
@@ -101,7 +103,7 @@ class Bed:
 
     def schedule(self, minute: int, happen: Callable[..., None], *arguments: Any) -> None:
         """Call `happen(bed, *arguments)` at a later minute. The arguments must be immutable."""
-        heappush(self._events, Event(minute, self.new_serial(), happen, arguments))
+        heappush(self._events, (minute, self.new_serial(), happen, arguments))
 
     def write(self, entry: Entry) -> None:
         self.log.append(entry)
@@ -137,7 +139,7 @@ class Bed:
                     self._wobble = self.case.noise.normals("physiology", start // 60)
                 self.effects = effects = self.pharmacy.deliver(start, end, body)
                 tick(body, effects, length / 60, self._wobble)
-                self._ticked_to = end
+                self._ticked_to, self._vitals = end, None
                 if (alarms := alarm_bits(body)) != self._alarms:
                     self._sound(alarms)
                 if body.hazard > ARREST_HAZARD:

@@ -12,7 +12,7 @@ class Timeline:
     """The grid of ticks, which no action can move."""
 
     # The minute at which each phase ends, and the length of its ticks, which divides half an hour.
-    phases: tuple[tuple[int, int], ...] = ((6 * 60, 5), (24 * 60, 15), (72 * 60, 30))
+    phases: tuple[tuple[int, int], ...] = ((2 * 60, 5), (12 * 60, 15), (72 * 60, 30))
 
     @property
     def horizon(self) -> int:

@@ -26,7 +26,7 @@ NO_EFFECTS = dict.fromkeys(
 APNEA = 0.8
 
 
-def tick(body: Body, effects: Effects, hours: float, wobble: list[float]) -> None:
+def tick(body: Body, effects: Effects, hours: float, wobble: tuple[float, ...]) -> None:
     """Advance by `hours`, at most half of one. `wobble` holds this hour's normal deviates."""
     if body.infection:
         _infection(body, effects, hours)
@@ -44,7 +44,7 @@ def tick(body: Body, effects: Effects, hours: float, wobble: list[float]) -> Non
 def settle(body: Body) -> None:
     """Bring the fast variables into line with the slow ones, with no time passing."""
     for _ in range(2):
-        tick(body, NO_EFFECTS, 0.0, [0.0, 0.0])
+        tick(body, NO_EFFECTS, 0.0, (0.0, 0.0))
 
 
 def _infection(body: Body, effects: Effects, hours: float) -> None:
