@@ -117,7 +117,7 @@ def calls_in_text(text: str, tool_names: Sequence[str]) -> list[ToolCall]:
     if not tool_names:
         return []
     text = text.strip()
-    if not text.startswith("{"):
+    if not text.startswith(("{", "<tool_call>", "```")):  # A call's strings may hold any marker.
         text = text.split("</think>", 1)[-1].lstrip()
     if text.startswith("<think>"):
         return []

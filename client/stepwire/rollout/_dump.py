@@ -18,7 +18,8 @@ from stepwire.rollout._groups import Group
 
 Series: TypeAlias = Literal["groups", "dropped", "failed"]
 _SERIES = ("groups", "dropped", "failed")
-_KEY = re.compile(rb'\{"key":"([0-9a-f]+)"')
+_OPENING = b'{"key":"'
+_KEY = re.compile(re.escape(_OPENING) + b'([0-9a-f]+)"')
 
 
 class DumpError(StepwireError):
@@ -59,9 +60,9 @@ class Dump:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise DumpError(f"Another run is writing to {self.folder}.") from None
-            self._writers = {name: _Writer(self.folder, name, groups_per_file) for name in _SERIES}
             self._keys = {key for name in ("groups", "dropped") for key in _keys(self.folder, name)}
             self._keep_settings(settings or {})
+            self._writers = {name: _Writer(self.folder, name, groups_per_file) for name in _SERIES}
             for writer in self._writers.values():
                 opened.callback(writer.close)
             self._opened = opened.pop_all()
@@ -125,6 +126,9 @@ class _Writer:
             with files[self._number].open("rb+") as last:
                 whole = [len(line) for line in last if line.endswith(b"\n")]
                 self._lines, self._size = len(whole), sum(whole)
+                last.seek(self._size)
+                if not _OPENING.startswith(last.read(len(_OPENING))):
+                    raise DumpError(f"{last.name} does not end with a group.")
                 last.truncate(self._size)
 
     def write(self, line: str) -> None:

@@ -1,0 +1,171 @@
+"""`stepwire eval`"""
+
+import contextlib
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from stepwire_service.cli import options, playing
+from stepwire_service.cli.output import plain, print_json, print_table, progress
+
+_USUAL_EPISODES = 100
+_FIXED_BY_A_PANEL = ("tasks", "config", "max_steps", "budget", "split", "first_seed", "by", "dump")
+
+
+@click.command("eval")
+@click.argument("env")
+@playing.policy_options
+@click.option(
+    "--episodes",
+    type=click.IntRange(1, 10_000_000),
+    help=f"How many in all. By default {_USUAL_EPISODES}, or all that a sealed run has left.",
+)
+@click.option("--first-seed", type=click.IntRange(min=0), default=0, help="Seeds count up from it.")
+@click.option(
+    "--split",
+    type=click.Choice(["train", "validation"]),
+    default="validation",
+    help="The pool of cases.",
+)
+@playing.case_options
+@click.option("--concurrency", type=click.IntRange(min=1), default=16, help="Episodes in play.")
+@click.option(
+    "--dump",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A folder for the rollouts. Run again to play only what it lacks.",
+)
+@click.option(
+    "--analysis",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Where to save a sealed run's signed analysis.",
+)
+@options.json_option
+@options.target_options
+def command(
+    target: options.Target,
+    choice: playing.PolicyChoice,
+    env: str,
+    episodes: int | None,
+    concurrency: int,
+    analysis: Path | None,
+    as_json: bool,
+    **cases: Any,
+) -> None:
+    """Score a model on the validation split, or in the sealed run whose --token is given.
+
+    Exits with 1 if any rollout failed. A failed rollout is counted, and is in no mean.
+    """
+    from stepwire.evaluation import is_run_token
+
+    if not is_run_token(target.token):
+        if analysis:
+            raise click.UsageError("--analysis needs a sealed run's --token.")
+        count = episodes or _USUAL_EPISODES
+        playing.run_to_the_end(_open(target, choice, env, count, concurrency, as_json, **cases))
+        return
+    context = click.get_current_context()
+    for option in context.command.params:
+        given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if given and option.name in _FIXED_BY_A_PANEL:
+            raise click.UsageError(f"{option.opts[0]} does not apply to a sealed run.")
+    if analysis and not analysis.parent.is_dir():
+        raise click.UsageError(f"No folder {analysis.parent} to save the analysis in.")
+    playing.run_to_the_end(_sealed(target, choice, env, episodes, concurrency, analysis, as_json))
+
+
+async def _open(
+    target: options.Target,
+    choice: playing.PolicyChoice,
+    env: str,
+    episodes: int,
+    concurrency: int,
+    as_json: bool,
+    *,
+    by: tuple[str, ...],
+    dump: Path | None,
+    **cases: Any,
+) -> None:
+    from stepwire.rollout import Dump, evaluate
+
+    settings = {**choice.settings(), "group_size": 1}
+    async with target.async_client() as client:
+        await client.environment(env)
+        async with choice.build(env, concurrency) as policy:
+            with (
+                Dump(dump, settings=settings) if dump else contextlib.nullcontext() as kept,
+                progress(f"Playing {env}", episodes) as advance,
+            ):
+                summary = await evaluate(
+                    client,
+                    env,
+                    policy,
+                    episodes=episodes,
+                    by=playing.breakdowns(env, by),
+                    dump=kept,
+                    concurrency=concurrency,
+                    on_progress=advance,
+                    **cases,
+                )
+    if as_json:
+        print_json({"env": env, "policy": policy.name, "split": cases["split"], **asdict(summary)})
+    else:
+        click.secho(plain(f"{policy.name} on {env}, {cases['split']} split"), bold=True)
+        playing.print_summary(summary, intervals=True)
+    gave_up = f" Gave up with {summary.unplayed} unplayed." if summary.unplayed else ""
+    playing.exit_if_failed(summary.errors, f"They are in no mean.{gave_up}")
+
+
+async def _sealed(
+    target: options.Target,
+    choice: playing.PolicyChoice,
+    env: str,
+    episodes: int | None,
+    concurrency: int,
+    analysis: Path | None,
+    as_json: bool,
+) -> None:
+    from stepwire.evaluation import AsyncEvaluations
+    from stepwire.rollout import evaluate_sealed
+
+    async with target.async_client() as client, choice.build(env, concurrency) as policy:
+        run = await AsyncEvaluations(client).run()
+        if run.panel.env != env:
+            raise click.UsageError(plain(f"This run plays {run.panel.env}, not {env}."))
+        left = run.panel.cases - run.dealt
+        with progress(f"Playing {run.panel.name}", min(left, episodes or left)) as advance:
+            run, failures = await evaluate_sealed(
+                client,
+                policy,
+                episodes=episodes,
+                concurrency=concurrency,
+                on_rollout=lambda _: advance(1),
+            )
+    errors = dict(Counter(str(rollout.error) for rollout in failures).most_common())
+    if as_json:
+        progress_made = {"cases": run.panel.cases, "ended": run.ended, "errors": errors}
+        found = run.analysis and run.analysis.data
+        print_json({"run_id": run.run_id, "state": run.state, **progress_made, "analysis": found})
+    elif run.analysis:
+        _print_analysis(run.analysis.data)
+    else:
+        click.echo(f"{run.ended} of {run.panel.cases} cases have ended. The run is still open.")
+    if run.analysis and analysis:
+        run.analysis.save(analysis)
+    playing.exit_if_failed(errors, "A sealed case is dealt once, so each counts as it stood.")
+
+
+def _print_analysis(analysis: dict[str, Any]) -> None:
+    costs = {f"{kind} cost": figure for kind, figure in analysis["cost"].items()}
+    figures = {"score": analysis["score"], "solved": analysis["solved"], **costs}
+    rows = (
+        [name, f"{figure['mean']:.3f}", playing.ends_text(figure["low"], figure["high"])]
+        for name, figure in figures.items()
+        if figure
+    )
+    print_table(["", "mean", "95% interval"], rows, f"Run {analysis['run_id']}")
+    verdict = f"The panel {analysis['panel']['name']} is {analysis['verdict']}."
+    click.secho(plain(" ".join([verdict, *analysis["reasons"]])), bold=True)

@@ -1,0 +1,199 @@
+"""`stepwire rollout`"""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stepwire import Budget, Episode, Split
+from stepwire_service.cli import options, playing
+from stepwire_service.cli.output import plain, print_json, progress
+
+if TYPE_CHECKING:
+    from stepwire.rollout import Case, Group, LengthPenalty, WandbLog
+
+_GROUPS = (
+    "Groups in {out}: {played} played, {earlier} there already, {uniform} with equal rewards, "
+    "{dropped} dropped. Rollouts too short: {too_short}."
+)
+
+
+def _length_penalty(text: str) -> "LengthPenalty":
+    from stepwire.rollout import LengthPenalty
+
+    found = re.fullmatch(r"([0-9]+):([0-9]+):([0-9]*\.?[0-9]+)", text)
+    if not found:
+        raise ValueError("write it as FREE:LIMIT:WEIGHT, such as 1024:4096:0.1.")
+    return LengthPenalty(int(found[1]), int(found[2]), float(found[3]))
+
+
+@click.command("rollout")
+@click.argument("env")
+@playing.policy_options
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="rollouts",
+    help="A folder for the groups. Run again to play only what it lacks.",
+)
+@click.option(
+    "--seeds", type=options.seed_range, metavar="A:B", default="0:16", help="A group for each."
+)
+@click.option("--group-size", type=click.IntRange(min=1), default=8, help="Rollouts of each case.")
+@options.split_option
+@playing.case_options
+@click.option("--drop-uniform", is_flag=True, help="Set aside groups whose rewards are all equal.")
+@click.option("--normalize", is_flag=True, help="Divide advantages by the group's deviation.")
+@click.option(
+    "--length-penalty",
+    type=_length_penalty,
+    metavar="FREE:LIMIT:WEIGHT",
+    help="A reply loses nothing up to FREE tokens, rising to WEIGHT at LIMIT.",
+)
+@click.option(
+    "--min-tokens",
+    type=click.IntRange(min=0),
+    default=0,
+    help="Leave a rollout with fewer of the model's tokens out of its group's mean.",
+)
+@click.option("--tokenizer", metavar="NAME", help="Add token ids and masks, by its chat template.")
+@click.option("--server-token-ids", is_flag=True, help="Ask the endpoint for its own token ids.")
+@click.option("--credit", is_flag=True, help="Add what each acting step changed.")
+@click.option("--concurrency", type=click.IntRange(min=1), default=64, help="Rollouts in play.")
+@click.option("--groups-per-file", type=click.IntRange(min=1), default=100, help="Then a new file.")
+@click.option("--wandb", "project", metavar="PROJECT", help="Log to Weights & Biases.")
+@options.json_option
+@options.target_options
+def command(target: options.Target, **flags: Any) -> None:
+    """Collect groups of rollouts, with advantages, in JSON Lines files.
+
+    Exits with 1 if any rollout failed. A failed rollout is marked, and is not in its group's mean.
+    """
+    from stepwire.evaluation import is_run_token
+
+    if is_run_token(target.token):
+        raise click.UsageError("A sealed run withholds rewards. Play it with `stepwire eval`.")
+    playing.run_to_the_end(_collect(target, **flags))
+
+
+async def _collect(
+    target: options.Target,
+    choice: playing.PolicyChoice,
+    env: str,
+    out: Path,
+    seeds: range,
+    group_size: int,
+    split: Split,
+    tasks: tuple[str, ...],
+    config: dict[str, Any] | None,
+    max_steps: int,
+    budget: Budget | None,
+    by: tuple[str, ...],
+    drop_uniform: bool,
+    normalize: bool,
+    length_penalty: "LengthPenalty | None",
+    min_tokens: int,
+    tokenizer: str | None,
+    server_token_ids: bool,
+    concurrency: int,
+    groups_per_file: int,
+    project: str | None,
+    as_json: bool,
+    **play_options: Any,
+) -> None:
+    from stepwire.rollout import Dump, GaveUpError, Scoring, Tally, deal_cases, play_groups
+
+    scoring, by = Scoring(length_penalty, min_tokens, normalize), playing.breakdowns(env, by)
+    settings = choice.settings() | asdict(scoring)
+    settings |= {"group_size": group_size, "drop_uniform": drop_uniform, "tokenizer": tokenizer}
+    start = Episode(env, config=config or {}, split=split, max_steps=max_steps, budget=budget)
+    template = _load_tokenizer(tokenizer) if tokenizer else None
+    tally, counts = Tally(by), Counter(played=0, uniform=0, dropped=0, too_short=0, earlier=0)
+
+    async with contextlib.AsyncExitStack() as stack:
+        client = await stack.enter_async_context(target.async_client())
+        cases = deal_cases(await client.environment(env), start, seeds, tasks)
+        policy = choice.build(env, concurrency, token_ids=server_token_ids)
+        await stack.enter_async_context(policy)
+        dump = stack.enter_context(Dump(out, settings=settings, groups_per_file=groups_per_file))
+        log = stack.enter_context(_wandb_log(project, settings, by)) if project else None
+        advance = stack.enter_context(progress(f"Playing {env}", len(seeds)))
+
+        def is_new(case: "Case") -> bool:
+            if earlier := case in dump:
+                counts["earlier"] += 1
+                advance(1)
+            return not earlier
+
+        def count(group: "Group") -> None:
+            for rollout in group.rollouts:
+                tally.add(rollout.to_dict())
+            uniform = group.uniform and group.failures < group_size
+            counts.update(played=1, uniform=uniform, dropped=uniform and drop_uniform)
+            counts["too_short"] += group.left_out.count("too_short")
+            if log:
+                log.add(group)
+            advance(1)
+
+        groups = play_groups(
+            client,
+            (case for case in cases if is_new(case)),
+            policy,
+            size=group_size,
+            scoring=scoring,
+            drop_uniform=drop_uniform,
+            dump=dump,
+            tokenizer=template,
+            concurrency=concurrency,
+            on_group=count,
+            **play_options,
+        )
+        with contextlib.suppress(GaveUpError):
+            async for _ in groups:
+                pass
+
+    summary = tally.summary(unplayed=len(seeds) - counts["played"] - counts["earlier"])
+    if as_json:
+        print_json({"env": env, "policy": policy.name, "groups": counts, **asdict(summary)})
+    else:
+        # The rollouts of a group are not independent, so an interval would be too narrow.
+        playing.print_summary(summary, intervals=False)
+        click.echo(plain(_GROUPS.format(out=out, **counts)))
+    gave_up = f" Gave up with {summary.unplayed} groups unplayed." if summary.unplayed else ""
+    playing.exit_if_failed(summary.errors, f"They are in no mean.{gave_up}")
+
+
+def _load_tokenizer(name: str) -> Any:
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise click.ClickException("--tokenizer needs: pip install 'stepwire[tokens]'.") from None
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise click.ClickException(plain(f"Cannot load the tokenizer {name}: {error}")) from error
+    if not tokenizer.chat_template:
+        raise click.ClickException(plain(f"The tokenizer {name} has no chat template."))
+    return tokenizer
+
+
+@contextlib.contextmanager
+def _wandb_log(project: str, settings: dict[str, Any], by: tuple[str, ...]) -> "Iterator[WandbLog]":
+    from stepwire.rollout import WandbLog
+
+    try:
+        import wandb
+    except ImportError:
+        raise click.ClickException("--wandb needs: pip install 'stepwire[wandb]'.") from None
+    # Its metadata would upload this command line, which may hold a key or a token.
+    private = wandb.Settings(x_disable_meta=True, console="off")
+    with (
+        wandb.init(project=project, config=settings, settings=private) as run,
+        WandbLog(run, by=by) as log,
+    ):
+        yield log

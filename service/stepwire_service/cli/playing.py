@@ -1,0 +1,232 @@
+"""What `rollout` and `eval` share: choosing a policy, running it, and printing its figures."""
+
+import asyncio
+import functools
+import signal
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from stepwire_service.cli import options
+from stepwire_service.cli.output import plain, print_table
+
+if TYPE_CHECKING:
+    from stepwire.rollout import CallStyle, Figures, Policy, Summary
+
+_T = TypeVar("_T")
+_Command = Callable[..., None]
+_USUAL_BREAKDOWNS = {"structured": ("format", "container", "mode", "stage")}
+_ERRORS_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyChoice:
+    """The policy that the flags ask for."""
+
+    kind: str
+    model: str | None
+    base_url: str | None
+    api_key: str | None = field(repr=False)
+    tool_calls: "CallStyle"
+    sampling: Mapping[str, Any]
+    keep_reasoning: bool
+    retries: int
+    request_timeout: float
+    reference_spec: str | None
+    datasets: Mapping[str, str]
+
+    def build(self, env: str, concurrency: int, *, token_ids: bool = False) -> "Policy":
+        from stepwire.rollout import OpenAIPolicy, RandomPolicy
+
+        if self.kind == "random":
+            return RandomPolicy()
+        if self.kind == "reference":
+            from stepwire_service.runtime.loading import load_one
+            from stepwire_service.runtime.reference import ReferencePolicy
+
+            return ReferencePolicy(load_one(self.reference_spec or env), self.datasets)
+        return OpenAIPolicy(
+            self.model or "",
+            self.base_url or "",
+            api_key=self.api_key,
+            style=self.tool_calls,
+            sampling=self.sampling,
+            token_ids=token_ids,
+            keep_reasoning=self.keep_reasoning,
+            concurrency=concurrency,
+            retries=self.retries,
+            timeout=self.request_timeout,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """What must not change when a dump is resumed. The endpoint's address may."""
+        return {
+            "policy": self.model or self.kind,
+            "tool_calls": self.tool_calls,
+            "sampling": self.sampling,
+            "keep_reasoning": self.keep_reasoning,
+        }
+
+
+def policy_options(command: _Command) -> _Command:
+    """Add the flags that choose a policy, and pass them on as `choice`."""
+
+    @click.option(
+        "--policy",
+        "kind",
+        type=click.Choice(["model", "reference", "random"]),
+        default="model",
+        help="Who plays. The last two need no model.",
+    )
+    @click.option("--model", metavar="NAME", help="The model's name at its endpoint.")
+    @click.option(
+        "--base-url",
+        metavar="URL",
+        envvar="STEPWIRE_BASE_URL",
+        help="An OpenAI-compatible endpoint, such as http://localhost:8000/v1.",
+    )
+    @click.option(
+        "--api-key",
+        metavar="KEY",
+        envvar="STEPWIRE_API_KEY",
+        show_envvar=True,
+        help="That endpoint's key. OPENAI_API_KEY is never read.",
+    )
+    @click.option(
+        "--tool-calls",
+        type=click.Choice(["native", "text"]),
+        default="native",
+        help="Use the API's tool fields, or write tools and calls as text.",
+    )
+    @click.option("--temperature", type=click.FloatRange(0, 100), help="By default, the server's.")
+    @click.option("--max-tokens", type=click.IntRange(min=1), help="The limit of each reply.")
+    @click.option(
+        "--sampling", type=options.json_object, metavar="JSON", help="More fields for each request."
+    )
+    @click.option(
+        "--keep-reasoning/--drop-reasoning",
+        default=True,
+        help="Put reasoning that the endpoint split off back in <think> tags.",
+    )
+    @click.option("--retries", type=click.IntRange(min=0), default=4, help="For each request.")
+    @click.option(
+        "--request-timeout",
+        type=click.FloatRange(min=0, min_open=True),
+        default=600.0,
+        metavar="SECONDS",
+        help="For each try of a request.",
+    )
+    @click.option(
+        "--reference-from",
+        "reference_spec",
+        metavar="SPEC",
+        help="Where the reference's code is, if ENV is not installed. As for `serve --env`.",
+    )
+    @options.dataset_option
+    @functools.wraps(command)
+    def with_choice(temperature: float | None, max_tokens: int | None, **flags: Any) -> None:
+        if flags["kind"] == "model" and not (flags["model"] and flags["base_url"]):
+            raise click.UsageError("Give --model and --base-url, or --policy reference or random.")
+        if flags["kind"] != "model" and flags["model"]:
+            raise click.UsageError(f"--policy {flags['kind']} plays no model. Leave out --model.")
+        named = {"temperature": temperature, "max_tokens": max_tokens}
+        given = {name: value for name, value in named.items() if value is not None}
+        flags["sampling"] = (flags["sampling"] or {}) | given
+        choice = PolicyChoice(**{name: flags.pop(name) for name in PolicyChoice.__slots__})
+        command(choice=choice, **flags)
+
+    return with_choice
+
+
+def case_options(command: _Command) -> _Command:
+    """Add --task, --config, --max-steps, --budget, --by and --no-record."""
+    for option in (
+        click.option("--record/--no-record", default=True, help="Keep the episodes in records."),
+        click.option(
+            "--by",
+            multiple=True,
+            metavar="NAME",
+            help="Also break the figures down by this name in the environment's state. May repeat.",
+        ),
+        options.budget_option,
+        click.option(
+            "--max-steps", type=click.IntRange(min=0), default=0, help="0 is the environment's."
+        ),
+        options.config_option,
+        click.option(
+            "--task",
+            "tasks",
+            multiple=True,
+            metavar="NAME",
+            help="A task to play. May repeat. With no --task and no --config, all take turns.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def breakdowns(env: str, asked: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*_USUAL_BREAKDOWNS.get(env, ()), *asked)))
+
+
+def run_to_the_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """Run async work. Like Ctrl-C, SIGTERM lets it free its sessions and close its files."""
+
+    async def run() -> _T:
+        task = asyncio.ensure_future(work)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(run())
+    except asyncio.CancelledError:
+        raise click.Abort from None
+
+
+def print_summary(summary: "Summary", *, intervals: bool) -> None:
+    """A table by task, one by each detail's values, any harms, and how the episodes ended."""
+    columns = ["scored", "failed", "score", *["95% interval"] * intervals, "solved", "reward"]
+    columns += ["severe cost", "other cost"]
+    tasks = [*summary.by["task"].items(), ("all", summary.overall)]
+    details = [
+        (f"{name}: {value}", figures)
+        for name, kinds in summary.by.items()
+        if name != "task"
+        for value, figures in kinds.items()
+    ]
+    for heading, rows in (("task", tasks), ("detail", details)):
+        if rows:
+            cells = ([label, *_cells(figures, intervals)] for label, figures in rows)
+            print_table([heading, *columns], cells)
+    if harms := summary.overall.harms:
+        listed = ", ".join(f"{kind} {mean:.3g}" for kind, mean in harms.items())
+        click.echo(plain(f"Mean cost by kind: {listed}."))
+    if summary.endings:
+        click.echo(f"Endings: {', '.join(f'{n} {how}' for how, n in summary.endings.items())}.")
+
+
+def exit_if_failed(errors: Mapping[str, int], sequel: str) -> None:
+    """Say what went wrong, on standard error, and exit with 1."""
+    if errors:
+        lines = [f"  {count} x {message}" for message, count in errors.items()][:_ERRORS_SHOWN]
+        heading = f"{sum(errors.values())} of the rollouts failed. {sequel}"
+        raise click.ClickException(plain("\n".join([heading, *lines])))
+
+
+def ends_text(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{low:.3f} to {high:.3f}"
+
+
+def _cells(figures: "Figures", intervals: bool) -> list[object]:
+    if (score := figures.score) is None:
+        return [0, figures.failed, *["-"] * (5 + intervals)]
+    return [
+        figures.episodes,
+        figures.failed,
+        f"{score.mean:.3f}",
+        *[ends_text(score.low, score.high)] * intervals,
+        f"{figures.solved:.0%}",
+        *(f"{mean:.3f}" for mean in (figures.reward, figures.cost_severe, figures.cost_other)),
+    ]

@@ -1,0 +1,17 @@
+# These download HuggingFaceTB/SmolLM2-135M-Instruct, or its tokenizer.
+.PHONY: test-rollout-extras real-eval real-grpo
+
+NO_UPLOADS := HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_UPDATE_CHECK=1 DO_NOT_TRACK=1 \
+	WANDB_MODE=offline WANDB_ERROR_REPORTING=false
+ONE_THREAD := OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false nice -n 15
+
+test-rollout-extras: .venvs/rollout/.ready
+	$(NO_UPLOADS) ROLLOUT_EXTRAS=1 $(<D)/bin/pytest tests/rollout/extras $(ARGS)
+
+real-eval real-grpo: real-%: .venvs/adapters-trl/.ready
+	$(NO_UPLOADS) $(ONE_THREAD) $(<D)/bin/python -m tests.rollout.real_model $* $(ARGS)
+
+.venvs/rollout/.ready: pyproject.toml | $(BIN)/uv
+	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --editable '.[rollout,tokens,wandb,dev]'
+	@touch $@

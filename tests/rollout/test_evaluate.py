@@ -1,0 +1,117 @@
+import itertools
+from dataclasses import astuple
+
+import pytest
+
+from stepwire import AsyncClient, BadRequestError, Episode, SealedError
+from stepwire.evaluation import AsyncEvaluations, Panel
+from stepwire.rollout import Dump, PolicyError, Tally, deal_cases, evaluate, evaluate_sealed
+from stepwire_service.runtime.reference import ReferencePolicy
+from tests.rollout.helpers import FINISH, add
+from tests.rollout.scripted_model import Refusal, in_order
+
+
+def one_reply_each(*replies):
+    left = iter(replies)
+    return lambda request: next(left)
+
+
+async def test_score_and_share_solved_are_apart_and_failures_are_in_neither(client, policy_for):
+    script = one_reply_each([add(4, burn=3), FINISH], Refusal(401), [add(12), FINISH])
+    summary = await evaluate(client, "probe", policy_for(script), episodes=3, concurrency=1)
+    figures = summary.overall
+    assert (figures.episodes, figures.failed, figures.score.mean, figures.solved) == (2, 1, 8, 0.5)
+    assert (figures.reward, figures.cost_severe, figures.harms) == (8.25, 1.5, {"burn": 1.5})
+    assert summary.by == {"task": {"plain": figures}}
+    assert summary.endings == {"terminated": 2, "failed": 1}
+
+
+async def test_structured_is_reported_by_format_container_mode_and_failed_stage(client, policy_for):
+    by, seen = ("format", "container", "mode", "stage"), []
+    summary = await evaluate(
+        client, "structured", policy_for(in_order("?")), episodes=24, by=by, on_rollout=seen.append
+    )
+    assert {rollout.episode.split for rollout in seen} == {"validation"}
+    assert set(summary.by["format"]) == {"json", "toml", "xml", "yaml"}
+    assert set(summary.by["container"]) == {"markdown", "none", "tagged"}
+    assert set(summary.by["mode"]) == {"editing", "generation"}
+    assert set(summary.by["stage"]) == {"think", "container"}
+    for kinds in summary.by.values():
+        assert sum(figures.episodes for figures in kinds.values()) == 24
+
+
+async def test_a_resumed_evaluation_counts_earlier_cases_once(client, policy_for, tmp_path):
+    policy = policy_for(one_reply_each([add(2), FINISH], Refusal(401), [add(4), FINISH]))
+    for failed, mean in ((1, 2), (0, 3), (0, 3)):
+        with Dump(tmp_path) as dump:
+            summary = await evaluate(client, "probe", policy, episodes=2, concurrency=1, dump=dump)
+        assert (summary.overall.failed, summary.overall.score.mean) == (failed, mean)
+        assert summary.unplayed == 0
+
+
+async def test_tasks_take_turns_unless_a_config_is_given(client):
+    info = await client.environment("structured")
+
+    def deal(config, *tasks):
+        cases = deal_cases(info, Episode("structured", config=config), range(2), tasks)
+        return [(case.task, case.episode.config) for case in cases]
+
+    assert deal({}) == [(task.name, task.config) for task in info.tasks[:2]]
+    assert deal({"think": "off"}) == [("custom", {"think": "off"})] * 2
+    assert deal({"mode": "editing"})[0][0] == "editing"
+    assert deal({"think": "off"}, "editing")[0] == ("editing", {"mode": "editing", "think": "off"})
+    with pytest.raises(BadRequestError, match="Did you mean 'editing'"):
+        deal({}, "edting")
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ([0.5], (0.5, None, None)),
+        ([0] * 10, (0, 0, 0.27753)),
+        ([1] * 8 + [0] * 2, (0.8, 0.49016, 0.94332)),
+        ([2, 4], (3, 3 - 12.7062, 3 + 12.7062)),
+        (range(1, 11), (5.5, 3.33415, 7.66585)),
+    ],
+)
+def test_intervals_are_wilsons_for_zeros_and_ones_and_otherwise_students(scores, expected):
+    tally, cost = Tally(), {"severe": 0, "other": 0, "by_kind": {}}
+    rest = {"task": "", "ending": "terminated", "error": None, "details": {}, "cost": cost}
+    for score in scores:
+        tally.add({"score": score, "reward": score, "solved": False, **rest})
+    assert astuple(tally.summary().overall.score) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.fixture
+async def sealed(server, client):
+    """A client with the token of a new run of four cases."""
+    evaluations = AsyncEvaluations(client)
+    await evaluations.create_panel(Panel("rollouts", "probe", cases=4, min_score=5))
+    _, token = await evaluations.open_run("rollouts", model="scripted")
+    async with AsyncClient(server.address, token=token) as player:
+        yield player
+
+
+async def test_a_sealed_run_can_be_played_in_parts_and_closes_at_its_end(sealed, policy_for):
+    policy, seen = policy_for(in_order([add(6), FINISH])), []
+    run, _ = await evaluate_sealed(sealed, policy, episodes=3, on_rollout=seen.append)
+    assert (run.state, run.ended) == ("open", 3)
+    assert [(rollout.error, rollout.to_dict()["score"]) for rollout in seen] == [(None, None)] * 3
+    run, failures = await evaluate_sealed(sealed, policy)
+    assert (failures, run.analysis.met, run.analysis.data["score"]["mean"]) == ([], True, 6)
+    assert await evaluate_sealed(sealed, policy) == (run, [])
+
+
+async def test_a_policy_that_cannot_play_spends_no_sealed_case(sealed, policy_for):
+    with pytest.raises(PolicyError, match="401"):
+        await evaluate_sealed(sealed, policy_for(in_order(Refusal(401))))
+    with pytest.raises(SealedError, match="reference"):
+        await evaluate_sealed(sealed, ReferencePolicy("echo"))
+    assert (await AsyncEvaluations(sealed).run()).dealt == 0
+
+
+async def test_no_sealed_case_is_dealt_after_a_failure(sealed, policy_for):
+    replies = itertools.chain(["OK.", FINISH], itertools.repeat(Refusal(401)))
+    policy = policy_for(lambda request: next(replies))
+    run, failures = await evaluate_sealed(sealed, policy, concurrency=1)
+    assert (run.state, run.dealt, len(failures)) == ("open", 2, 1)
