@@ -45,6 +45,7 @@ def main(descriptor: int) -> None:
         log_level="warning",
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # Otherwise a local caller could name any address as its own.
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         timeout_graceful_shutdown=2,

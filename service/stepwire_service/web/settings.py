@@ -8,7 +8,7 @@ from pathlib import Path
 from stepwire import StepwireError
 
 _ORIGIN = re.compile(r"https?://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
-_HOST_NAME = re.compile(r"[a-z0-9._-]+|\*")
+_HOST_NAME = re.compile(r"[a-z0-9._-]+")
 
 
 class WebError(StepwireError):
@@ -20,6 +20,7 @@ class WebSettings:
     """The flags of `stepwire serve` that the web process reads, which docs/web.md explains."""
 
     host: str = "127.0.0.1"
+    port: int = 50051
     http_port: int = 8000
     http_hosts: Sequence[str] = ()
     cors_origins: Sequence[str] = ()

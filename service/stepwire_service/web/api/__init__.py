@@ -1,0 +1,1 @@
+"""The JSON routes, with which clients of OpenDataOpsEnv play `dataops` unchanged."""

@@ -1,0 +1,188 @@
+"""The routes that play an episode, and those that say what can be played."""
+
+import contextlib
+import uuid
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import grpc
+from fastapi import APIRouter, Header, HTTPException, Request
+from fastapi.responses import JSONResponse
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from stepwire import ForbiddenError, StepResult, UnauthenticatedError
+from stepwire._text import shorten
+from stepwire_service.web.api import shapes
+from stepwire_service.web.seats import Seat
+from stepwire_service.web.site import Bearer, Site, TheSite, bearer_token
+from stepwire_service.web.visitors import Visitor
+
+router = APIRouter()
+
+SessionId = Annotated[str | None, Header(alias="X-Session-ID", max_length=200)]
+ModelName = Annotated[str | None, Header(alias="X-Model-Name")]
+
+_UNNAMED = "anonymous"
+_HEALTH_SECONDS = 2.0
+_VERSION = version("stepwire")
+_DIFFICULTY = {1: "easy", 2: "medium"}
+
+
+@router.post("/reset")
+async def reset(
+    site: TheSite,
+    visitor: Bearer,
+    body: shapes.Reset | None = None,
+    session_id: SessionId = None,
+    model: ModelName = None,
+) -> JSONResponse:
+    """Start an episode. With X-Session-ID, that client starts afresh under the same id."""
+    episode = (body or shapes.Reset()).episode(await visitor.client.environment(shapes.ENV))
+    name = session_id or str(uuid.uuid4())
+    seat = await site.clients.open(
+        visitor,
+        name,
+        episode,
+        session_id=shapes.new_episode_id(name) if session_id else name,
+        model=_decoded(model) or _UNNAMED,
+    )
+    return JSONResponse({"session_id": name, "observation": seat.session.observation.data})
+
+
+@router.post("/step")
+async def step(
+    site: TheSite,
+    visitor: Bearer,
+    move: shapes.Move,
+    session_id: SessionId = None,
+    model: ModelName = None,
+) -> JSONResponse:
+    """Apply one action."""
+    name, seat = _seat(site, visitor, session_id, if_unknown=400)
+    number = await site.clients.step(name, seat, shapes.tool_call(move), model=_decoded(model))
+    results = [step.result for step in seat.steps[:number]]
+    result = results[-1]
+    before, after = [0.0, *shapes.scores(seat.session.episode, results)][-2:]
+    return JSONResponse(
+        {
+            "session_id": name,
+            "observation": shapes.latest_observation(seat.session.observation, results),
+            "reward": result.reward,
+            "done": result.done,
+            "truncated": result.truncated,
+            "info": {
+                "reward_breakdown": dict(result.reward_parts),
+                "grader_score": after,
+                "grader_score_before": before,
+                "grader_score_after": after,
+            },
+        }
+    )
+
+
+@router.get("/state")
+async def state(site: TheSite, visitor: Bearer, session_id: SessionId = None) -> JSONResponse:
+    """The episode as its trainer sees it, with its seed and tables. Keep it from the model."""
+    name, seat = _seat(site, visitor, session_id, if_unknown=400)
+    now = await seat.state()
+    snapshot = {
+        "episode_id": seat.session.id,
+        **now.data,
+        "trajectory": _trajectory(seat, [step.result for step in seat.steps[: now.steps]]),
+    }
+    return JSONResponse({"session_id": name, "state": snapshot})
+
+
+@router.get("/grader")
+async def grader(site: TheSite, visitor: Bearer, session_id: SessionId = None) -> JSONResponse:
+    """The score, as if the episode ended now."""
+    name, seat = _seat(site, visitor, session_id, if_unknown=404)
+    grade = await seat.grade()
+    return JSONResponse(
+        {
+            "session_id": name,
+            "task_id": seat.session.observation.data["task_id"],
+            "score": grade.score,
+            "step": grade.steps,
+            "done": grade.done,
+        }
+    )
+
+
+@router.get("/tasks")
+async def tasks(visitor: Bearer) -> JSONResponse:
+    """The tasks, and a JSON Schema for each kind of action."""
+    env = await visitor.client.environment(shapes.ENV)
+    listed = [
+        {
+            "id": number,
+            "name": task.name,
+            "difficulty": _DIFFICULTY.get(number, "hard"),
+            "description": task.description,
+            "max_steps": env.max_steps,
+            "success_threshold": 1.0,
+            "hints": [],
+        }
+        for number, task in enumerate(env.tasks, 1)
+    ]
+    return JSONResponse({"tasks": listed, "action_schema": shapes.ACTION_SCHEMA})
+
+
+@router.get("/health")
+async def health(site: TheSite, request: Request) -> JSONResponse:
+    """Whether the server is serving. Only the count of its sessions needs a token."""
+    serving, sessions = False, None
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        check = site.health.Check(HealthCheckRequest(), timeout=_HEALTH_SECONDS)
+        serving = (await check).status == HealthCheckResponse.SERVING
+    if serving:
+        with contextlib.suppress(UnauthenticatedError, ForbiddenError):
+            visitor = await site.visitors.identify(bearer_token(request))
+            sessions = (await visitor.load()).sessions
+    status = "ok" if serving else "unavailable"
+    return JSONResponse(
+        {"status": status, "version": _VERSION, "active_sessions": sessions},
+        200 if serving else 503,
+    )
+
+
+def _seat(
+    site: Site, visitor: Visitor, session_id: str | None, if_unknown: int
+) -> tuple[str, Seat]:
+    if not session_id:
+        raise HTTPException(400, "The X-Session-ID header is missing. POST /reset gives one.")
+    if (seat := site.clients.find(visitor, session_id)) is None:
+        raise HTTPException(
+            if_unknown, f"The session {shorten(session_id)!r} has no episode. POST /reset first."
+        )
+    return session_id, seat
+
+
+def _trajectory(seat: Seat, results: Sequence[StepResult]) -> list[shapes.Json]:
+    scores = [0.0, *shapes.scores(seat.session.episode, results)]
+    shown = shapes.observations(seat.session.observation, results)
+    trajectory, total = [], 0.0
+    for (action, result), observation in zip(seat.steps, shown, strict=False):
+        total += result.reward
+        reward = {
+            "step_reward": result.reward,
+            "cumulative_reward": total,
+            "reward_breakdown": dict(result.reward_parts),
+            "done": result.done,
+            "truncated": result.truncated,
+            "grader_score_before": scores[result.index - 1],
+            "grader_score_after": scores[result.index],
+        }
+        trajectory.append(
+            {"action": shapes.action_json(action), "observation": observation, "reward": reward}
+        )
+    return trajectory
+
+
+def _decoded(header: str | None) -> str | None:
+    """Headers are read as Latin-1, and most clients write them as UTF-8."""
+    try:
+        return header and header.encode("latin-1").decode()
+    except UnicodeError:
+        return header

@@ -1,0 +1,154 @@
+"""Baseline jobs: the operator's model, or else the reference, plays each task once."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import time
+import uuid
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stepwire import EnvironmentInfo, Episode, ForbiddenError, OverloadedError
+from stepwire._text import shorten, whole_text
+from stepwire.errors import NotFoundError
+from stepwire.rollout import Policy, play
+from stepwire_service.web.settings import WebSettings
+from stepwire_service.web.visitors import Visitor
+
+log = logging.getLogger(__name__)
+
+SEEDS = (42, 99, 777)
+"""Those of OpenDataOpsEnv's baseline, dealt to the tasks in turn."""
+
+_HOUR = 3600.0
+_JOB_SECONDS = _HOUR
+_RUNNING_JOBS = 4
+_JOBS_KEPT = 1000
+_CALLERS_KEPT = 10_000
+_RETRY_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class Job:
+    """`scores` has "task_N" for each task that was graded. One that failed is left out."""
+
+    visitor: Visitor
+    policy: str
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    status: Literal["running", "done", "error"] = "running"
+    scores: dict[str, float] = field(default_factory=dict)
+    log: list[str] = field(default_factory=list)
+    task: asyncio.Task[None] = field(init=False)
+
+
+class Quota:
+    """At most so many starts for each caller in any hour."""
+
+    def __init__(self, an_hour: int) -> None:
+        self._an_hour = an_hour
+        self._starts: OrderedDict[object, list[float]] = OrderedDict()
+
+    def spend(self, caller: object, now: float) -> None:
+        starts = [start for start in self._starts.get(caller, ()) if start > now - _HOUR]
+        if len(starts) >= self._an_hour:
+            raise OverloadedError(
+                f"This caller is at its limit of {self._an_hour} baseline jobs an hour.",
+                starts[0] + _HOUR - now,
+            )
+        self._starts[caller] = [*starts, now]
+        self._starts.move_to_end(caller)
+        if len(self._starts) > _CALLERS_KEPT:
+            self._starts.popitem(last=False)
+
+
+class Baselines:
+    """The latest jobs. Nothing in a request has any say in what a job plays or calls."""
+
+    def __init__(self, settings: WebSettings) -> None:
+        self._settings = settings
+        self._quota = Quota(settings.baselines_per_hour)
+        self._jobs: dict[str, Job] = {}
+
+    def start(self, visitor: Visitor, address: str, env: EnvironmentInfo) -> Job:
+        """A caller is a token, or on a server that has none, an address."""
+        if not self._settings.baselines_per_hour:
+            raise ForbiddenError("Baseline jobs are off: --baselines-per-hour is 0.")
+        ended = [job for job in self._jobs.values() if job.task.done()]
+        if len(self._jobs) - len(ended) >= _RUNNING_JOBS:
+            raise OverloadedError(f"{_RUNNING_JOBS} baseline jobs are running.", _RETRY_SECONDS)
+        self._quota.spend(address if visitor.anonymous else visitor, time.monotonic())
+        if len(self._jobs) >= _JOBS_KEPT:
+            del self._jobs[ended[0].id]
+        job = Job(visitor, self._settings.baseline_model or "reference")
+        job.log.append(
+            f"Playing the model {job.policy}."
+            if self._settings.baseline_model
+            else "No model is configured, so these are the scores of the reference solution."
+        )
+        job.task = asyncio.create_task(self._run(job, env))
+        self._jobs[job.id] = job
+        return job
+
+    def find(self, visitor: Visitor, job_id: str) -> Job:
+        job = self._jobs.get(job_id)
+        if job is None or job.visitor is not visitor:
+            raise NotFoundError(f"No baseline job {shorten(job_id)!r}.")
+        return job
+
+    async def close(self) -> None:
+        running = [job.task for job in self._jobs.values() if job.task.cancel()]
+        await asyncio.gather(*running, return_exceptions=True)
+
+    async def _run(self, job: Job, env: EnvironmentInfo) -> None:
+        episodes = [
+            Episode(env.name, seed, task.config)
+            for task, seed in zip(env.tasks, itertools.cycle(SEEDS), strict=False)
+        ]
+        try:
+            async with asyncio.timeout(_JOB_SECONDS), contextlib.AsyncExitStack() as stack:
+                policy = await self._policy(env, stack)
+                for number, episode in enumerate(episodes, 1):
+                    await self._play(job, f"task_{number}", episode, policy)
+        except TimeoutError:
+            job.log.append(f"ERROR: the job ran for over {_JOB_SECONDS:g} s.")
+        except Exception:
+            log.exception("A baseline job failed.", extra={"job": job.id})
+            job.log.append("ERROR: the job failed. The server's log says why.")
+        finally:
+            job.status = "done" if len(job.scores) == len(episodes) else "error"
+
+    async def _policy(self, env: EnvironmentInfo, stack: contextlib.AsyncExitStack) -> Policy:
+        """Made in a thread, because their imports would hold up every request."""
+        settings = self._settings
+
+        def make() -> Policy:
+            if not (settings.baseline_url and settings.baseline_model):
+                from stepwire_service.runtime.reference import ReferencePolicy
+
+                return ReferencePolicy(env.name)
+            from stepwire.rollout import OpenAIPolicy
+
+            return OpenAIPolicy(
+                settings.baseline_model,
+                settings.baseline_url,
+                api_key=settings.baseline_key,
+                sampling={"temperature": 0},
+            )
+
+        return await stack.enter_async_context(await asyncio.to_thread(make))
+
+    async def _play(self, job: Job, task: str, episode: Episode, policy: Policy) -> None:
+        rollout = await play(job.visitor.patient_client, episode, policy)
+        if rollout.grade is None:
+            job.log.append(f"ERROR {task}: {self._without_secrets(str(rollout.error))}")
+        else:
+            job.scores[task] = rollout.grade.score
+            job.log.append(f"SCORE {task}: {rollout.grade.score:.4f}")
+
+    def _without_secrets(self, error: str) -> str:
+        """An endpoint's refusal may quote the key, and any player can read this log."""
+        for secret in filter(None, (self._settings.baseline_url, self._settings.baseline_key)):
+            error = error.replace(secret, "[hidden]")
+        return whole_text(shorten(" ".join(error.split()), 500))

@@ -1,0 +1,86 @@
+"""Every failure as an HTTP status and a cause: a page under /ui, and JSON anywhere else."""
+
+import math
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from stepwire import StepwireError, UnauthenticatedError
+from stepwire._text import shorten, whole_text
+from stepwire_service.web.guards import PAGES
+from stepwire_service.web.pages.rendering import render
+
+_STATUS_OF_CODE = {
+    "INVALID_ARGUMENT": 422,
+    "FAILED_PRECONDITION": 400,
+    "ALREADY_EXISTS": 400,
+    "ABORTED": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
+}
+
+
+def handle_failures(app: FastAPI) -> None:
+    app.exception_handler(StepwireError)(_server_refused)
+    app.exception_handler(HTTPException)(_route_refused)
+    app.exception_handler(RequestValidationError)(_invalid)
+
+
+async def _server_refused(request: Request, error: StepwireError) -> Response:
+    status, cause = _STATUS_OF_CODE.get(error.code, 500), str(error)
+    response: Response
+    if isinstance(error, UnauthenticatedError) and _is_page(request):
+        response = render(request, "login.html", status, destination=_destination(request))
+    elif status == 429:
+        wait = max(1, math.ceil(error.retry_after))
+        detail = {"error": "Too many requests", "message": cause, "retry_after": wait}
+        response = _answer(request, status, cause, detail)
+        response.headers["Retry-After"] = str(wait)
+    else:
+        response = _answer(request, status, cause)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def _route_refused(request: Request, error: HTTPException) -> Response:
+    response = _answer(request, error.status_code, error.detail)
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    """FastAPI's own answer repeats the input, which may be huge, or not fit to be JSON."""
+    faults = [
+        {
+            "loc": fault["loc"],
+            "msg": whole_text(shorten(fault["msg"], 300)),
+            "type": fault["type"],
+        }
+        for fault in error.errors()
+    ]
+    cause = " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in faults)
+    return _answer(request, 422, cause, faults)
+
+
+def _answer(request: Request, status: int, cause: str, detail: Any = None) -> Response:
+    if _is_page(request):
+        return render(request, "failure.html", status, code=status, cause=cause)
+    return JSONResponse({"detail": detail or cause}, status)
+
+
+def _is_page(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(PAGES))
+
+
+def _destination(request: Request) -> str:
+    if request.method != "GET":
+        return PAGES
+    return f"{request.url.path}?{request.url.query}".removesuffix("?")

@@ -1,0 +1,1 @@
+"""The pages. Each is rendered on the server, and works without scripts."""

@@ -1,0 +1,63 @@
+"""Signing in with one of the server's tokens."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from stepwire import ForbiddenError, UnauthenticatedError
+from stepwire_service.web.guards import PAGES
+from stepwire_service.web.pages.forms import Form
+from stepwire_service.web.pages.rendering import render
+from stepwire_service.web.site import TheSite, bearer_token
+from stepwire_service.web.visitors import LOGIN_SECONDS, Visitor
+
+router = APIRouter(prefix=PAGES)
+
+
+async def _reader(request: Request, site: TheSite) -> Visitor:
+    token = bearer_token(request)
+    if not token and (visitor := site.logins.find(request.cookies.get(_cookie(request), ""))):
+        request.state.signed_in = True
+        return visitor
+    return await site.visitors.identify(token)
+
+
+Reader = Annotated[Visitor, Depends(_reader)]
+"""The visitor to a page, known by a bearer header or by having signed in."""
+
+
+@router.post("/login")
+async def sign_in(request: Request, site: TheSite, form: Form) -> Response:
+    destination = form.get("destination", "")
+    if not destination.startswith(f"{PAGES}/"):
+        destination = PAGES
+    try:
+        visitor = await site.visitors.identify(form.get("token", "").strip())
+    except (UnauthenticatedError, ForbiddenError) as refusal:
+        return render(request, "login.html", 401, destination=destination, refusal=str(refusal))
+    response = RedirectResponse(destination, 303)
+    response.set_cookie(
+        _cookie(request),
+        site.logins.admit(visitor),
+        max_age=LOGIN_SECONDS,
+        path=PAGES,
+        # Origin knows of the TLS that a proxy ends before us.
+        secure=request.headers.get("origin", str(request.url)).startswith("https:"),
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+@router.post("/logout")
+async def sign_out(request: Request, site: TheSite) -> Response:
+    site.logins.withdraw(request.cookies.get(_cookie(request), ""))
+    response = RedirectResponse(PAGES, 303)
+    response.delete_cookie(_cookie(request), path=PAGES)
+    return response
+
+
+def _cookie(request: Request) -> str:
+    """Named for the port, or two servers on one host would sign each other's visitors out."""
+    return f"stepwire-{request.scope['server'][1]}"

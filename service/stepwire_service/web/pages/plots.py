@@ -1,0 +1,69 @@
+"""What is plotted of an episode."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stepwire_service.web.pages.charts import Plot, Point, line_plot, step_plot
+from stepwire_service.web.stories import Story
+
+_VITALS = (
+    ("Heart rate", "a minute", {"hr": "rate"}),
+    ("Blood pressure", "mmHg", {"map": "mean", "sbp": "systolic", "dbp": "diastolic"}),
+    ("Oxygen saturation", "%", {"spo2": "SpO2"}),
+    ("Breathing rate", "a minute", {"rr": "rate"}),
+    ("Temperature", "°C", {"temp_c": "temperature"}),
+    ("Urine", "mL an hour", {"urine_ml_h": "urine"}),
+)
+
+
+def accounts(story: Story, credit: Mapping[int, float]) -> list[Plot]:
+    """Reward, cost and credit, by step."""
+    results = {step.result.index: step.result for step in story.steps}
+    if not results:
+        return []
+    rewards = {index: result.reward for index, result in results.items()}
+    costs = {
+        "other": {index: result.cost.other for index, result in results.items()},
+        "severe": {index: result.cost.severe for index, result in results.items()},
+    }
+    plots = [
+        step_plot("Reward", "by step", {"reward": rewards}, len(results)),
+        step_plot("Cost", "harms by step", costs, len(results)),
+    ]
+    if credit:
+        plots.append(step_plot("Credit", "score owed to a step", {"credit": credit}, len(results)))
+    return plots
+
+
+def vitals(story: Story) -> list[Plot]:
+    """For any environment whose observations hold a `minute` and `vitals`, as those of icu do."""
+    by_minute = dict(_readings(story))
+    plots = []
+    for title, unit, names in _VITALS:
+        series = {name: line for key, name in names.items() if (line := _line(by_minute, key))}
+        if series:
+            plots.append(line_plot(title, f"{unit}, by hour", series))
+    return plots
+
+
+def _readings(story: Story) -> Iterator[tuple[float, Mapping[str, Any]]]:
+    for observation in (story.observation, *(step.result.observation for step in story.steps)):
+        if '"vitals"' not in observation.data_json:
+            continue
+        # Another environment may use these keys for something else.
+        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            data = observation.data
+            yield from (
+                (float(earlier["minute"]), dict(earlier)) for earlier in data.get("trend", ())
+            )
+            yield float(data["minute"]), dict(data["vitals"])
+
+
+def _line(by_minute: Mapping[float, Mapping[str, Any]], key: str) -> list[Point]:
+    return [
+        (minute / 60, value)
+        for minute, reading in sorted(by_minute.items())
+        if isinstance(value := reading.get(key), int | float) and math.isfinite(minute + value)
+    ]

@@ -1,0 +1,70 @@
+"""One episode, step by step, with its reward, cost and credit."""
+
+from dataclasses import replace
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from stepwire import StepwireError
+from stepwire_service.web import stories
+from stepwire_service.web.guards import PAGES
+from stepwire_service.web.pages import plots
+from stepwire_service.web.pages.login import Reader
+from stepwire_service.web.pages.rendering import link, render
+from stepwire_service.web.stories import Story
+from stepwire_service.web.visitors import Visitor
+
+router = APIRouter(prefix=PAGES)
+
+STEPS_A_PAGE = 200
+_CREDIT_UNASKED_STEPS = 60
+_CREDIT_SECONDS = 20.0
+
+
+@router.get("/replay")
+async def replay(
+    request: Request,
+    visitor: Reader,
+    record: str | None = None,
+    session: str | None = None,
+    start: int = 0,
+    credit: bool = False,
+) -> Response:
+    if record:
+        story = stories.of_record(await visitor.records.get(record))
+    elif session:
+        story = await stories.of_session(visitor, session)
+    else:
+        raise HTTPException(400, "Name a record or a session to replay.")
+    # Credit costs the server a replay for each step, so a long episode waits to be asked.
+    credit = credit or len(story.steps) <= _CREDIT_UNASKED_STEPS
+    credits, no_credit = await _credit(visitor, story) if credit else ({}, "")
+    start = max(0, start)
+
+    def again(start: int, credit: bool = credit) -> str:
+        return link("replay", record=record, session=session, start=start, credit=credit or None)
+
+    return render(
+        request,
+        "replay.html",
+        story=story,
+        steps=story.steps[start : start + STEPS_A_PAGE],
+        earlier=again(max(0, start - STEPS_A_PAGE)) if start else None,
+        later=again(start + STEPS_A_PAGE) if start + STEPS_A_PAGE < len(story.steps) else None,
+        credits=credits,
+        no_credit=no_credit,
+        ask_credit=None if credit else again(start, credit=True),
+        accounts=plots.accounts(story, credits),
+        vitals=plots.vitals(story),
+    )
+
+
+async def _credit(visitor: Visitor, story: Story) -> tuple[dict[int, float], str]:
+    """Each acting step's effect on the score, or else why it cannot be had."""
+    episode = story.episode
+    if len(episode.actions) != len(story.steps):  # A live session has moved on meanwhile.
+        episode = replace(episode, actions=[step.action for step in story.steps], digest="")
+    try:
+        grade = await visitor.client.grade(episode, credit=True, timeout=_CREDIT_SECONDS)
+    except StepwireError as error:
+        return {}, str(error)
+    return {credit.index: credit.effect["score"] for credit in grade.credit}, ""

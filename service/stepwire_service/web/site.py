@@ -1,0 +1,80 @@
+"""What all the routes share, and the dependencies that hand it to them."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import grpc
+from fastapi import Depends, Request
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from stepwire_service.web.baselines import Baselines
+from stepwire_service.web.seats import Seats
+from stepwire_service.web.settings import WebSettings
+from stepwire_service.web.throughput import Throughput
+from stepwire_service.web.visitors import Logins, Visitor, Visitors
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """The web process's state.
+
+    Attributes:
+        clients: The episodes of JSON clients, by the session id that each goes by.
+        players: The episodes that are being played by hand.
+        health: A stub of gRPC's health service, which takes no token.
+    """
+
+    settings: WebSettings
+    grpc_port: int
+    visitors: Visitors
+    logins: Logins
+    clients: Seats
+    players: Seats
+    baselines: Baselines
+    throughput: Throughput
+    health: Any
+
+
+@contextlib.asynccontextmanager
+async def open_site(settings: WebSettings, address: str) -> AsyncIterator[Site]:
+    """At the end, it stops the jobs and frees the sessions that it has on the server."""
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        site = Site(
+            settings,
+            settings.port if address.startswith("unix:") else int(address.rpartition(":")[2]),
+            Visitors(address),
+            Logins(),
+            Seats(settings.idle_seconds),
+            Seats(settings.idle_seconds, most=1000, most_bytes=128 << 20),
+            Baselines(settings),
+            Throughput(),
+            HealthStub(channel),
+        )
+        try:
+            yield site
+        finally:
+            for part in (site.baselines, site.clients, site.players, site.visitors):
+                await part.close()
+
+
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.state.site
+    return site
+
+
+TheSite = Annotated[Site, Depends(_site)]
+
+
+async def _bearer(request: Request, site: TheSite) -> Visitor:
+    return await site.visitors.identify(bearer_token(request))
+
+
+Bearer = Annotated[Visitor, Depends(_bearer)]
+"""The caller of a JSON route. Cookies count for nothing there."""

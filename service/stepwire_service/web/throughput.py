@@ -1,0 +1,46 @@
+"""Steps a second, from the server's counters as visitors read them."""
+
+from collections import deque
+from itertools import pairwise
+from typing import NamedTuple
+
+from stepwire.v1.admin_pb2 import GetLoadResponse
+
+WINDOW_SECONDS = 300
+_LEAST_GAP_SECONDS = 1.0
+
+
+class Rate(NamedTuple):
+    """A mean over the time between two readings, the later of them `age` seconds ago."""
+
+    age: float
+    steps: float
+    resets: float
+
+
+class _Reading(NamedTuple):
+    uptime: float
+    steps: int
+    resets: int
+
+
+class Throughput:
+    """With no token of its own, the web process reads the counters only while someone looks."""
+
+    def __init__(self) -> None:
+        self._readings = deque([_Reading(0.0, 0, 0)], maxlen=WINDOW_SECONDS + 1)
+
+    def note(self, load: GetLoadResponse) -> list[Rate]:
+        """Add a reading, and give the rates within the window, the oldest first."""
+        now = load.uptime_seconds
+        if now - self._readings[-1].uptime >= _LEAST_GAP_SECONDS:
+            self._readings.append(_Reading(now, load.steps, load.resets))
+        return [
+            Rate(
+                now - after.uptime,
+                (after.steps - before.steps) / (after.uptime - before.uptime),
+                (after.resets - before.resets) / (after.uptime - before.uptime),
+            )
+            for before, after in pairwise(self._readings)
+            if now - after.uptime <= WINDOW_SECONDS
+        ]
