@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PROTOS := $(wildcard protos/stepwire/v1/*.proto)
+# Tests start many processes, and each would otherwise compile every library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve demo test test-slow lint format protos bench soak clean
 

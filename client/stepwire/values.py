@@ -290,7 +290,10 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class EnvironmentInfo:
-    """An environment as a server describes it."""
+    """An environment as a server describes it.
+
+    Unless it `takes_text`, a string action is read as a call to one of its tools.
+    """
 
     name: str
     version: int
@@ -301,3 +304,4 @@ class EnvironmentInfo:
     max_steps: int
     cost_kinds: tuple[str, ...]
     tasks: tuple[Task, ...]
+    takes_text: bool

@@ -249,6 +249,7 @@ def read_environment(message: calls.EnvironmentInfo) -> EnvironmentInfo:
             Task(task.name, task.description, _parse(task.config_json) or {})
             for task in message.tasks
         ),
+        takes_text=message.takes_text,
     )
 
 

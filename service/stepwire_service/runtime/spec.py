@@ -69,6 +69,7 @@ class EnvSpec:
             deterministic=env.deterministic,
             max_steps=min(env.max_steps, self.limits.steps),
             cost_kinds=env.cost_kinds,
+            takes_text=self.takes_text,
         )
         for tool in self.tools.values():
             info.tools.add(
