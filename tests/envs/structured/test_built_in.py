@@ -29,7 +29,7 @@ DIFFICULTIES = ("easy", "medium", "hard")
 def sweep(seeds, **extra):
     for mode, notation, container in product(("generation", "editing"), FORMATS, CONTAINERS):
         config = {"mode": mode, "formats": [notation], "containers": [container], **extra}
-        other = start(-1 % 2**40, **config).env.case
+        other = start(10**6, **config).env.case
         for seed in seeds:
             session = start(seed, **config)
             case, where = session.env.case, (seed, config)

@@ -61,6 +61,11 @@ def test_it_is_judged_exactly_as_written(strict):
     assert inline(TICKET).grade().metrics["accepts_empty"] == 0
 
 
+def test_names_that_look_like_the_envelope_leave_xml_winnable():
+    schema = {"title": "Think", "const": {"think": "a", "xml_output": "b"}}
+    assert inline(schema, "xml", think="required", containers=["tagged"]).solve().solved
+
+
 def test_a_fault_in_a_union_comes_from_the_closest_branch():
     session = inline(TREE)
     assert outcome(session, {"parts": [{"n": 1}, {"n": "one"}]}) == "schema"
@@ -146,4 +151,6 @@ def test_work_that_a_reply_could_multiply_is_bounded():
 def test_a_schema_with_no_answer_cannot_be_edited(schema):
     with pytest.raises(BadRequestError, match="no valid instance"):
         inline(schema, mode="editing")
-    assert inline(schema, mode="mixed").observation.data["mode"] == "generation"
+    session = inline(schema, mode="mixed")
+    assert session.observation.data["mode"] == "generation"
+    assert session.solve().steps == 0

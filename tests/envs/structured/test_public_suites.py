@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -68,8 +69,9 @@ def test_json_schema_suite_agrees():
         for group in json.loads(file.read_text(encoding="utf-8")):
             try:
                 case = inline(group["schema"]).env.case
-            except BadRequestError:
-                assert "localhost:1234" in json.dumps(group["schema"]), group["description"]
+            except BadRequestError as error:
+                remote = re.search(r"must stay inside the schema.*localhost:1234", str(error))
+                assert remote, group["description"]
                 tally["needs a remote document"] += len(group["tests"])
                 continue
             for test in group["tests"]:

@@ -114,10 +114,10 @@ class Structured(Env):
         }
 
     def reference(self, observation: Observation) -> Generator[Action, Observation, None]:
+        """Sends a winning reply, or none if the search for a row's or a caller's answer fails."""
         value = self.case.solve()
-        if value is ABSENT:
-            raise ConfigError(f"{self._source()}: the reference found no valid answer")
-        yield self.case.reply_with(value)
+        if value is not ABSENT:
+            yield self.case.reply_with(value)
 
     def _fault(self) -> Fault | None:
         return next(iter(self._verdict.faults), None)

@@ -60,7 +60,7 @@ def find_instance(
     for start in range(_FRESH_STARTS):
         # Fewer optional parts meet fewer rules.
         sampler.richness = 0.8 * (1 - start / (_FRESH_STARTS - 1))
-        with suppress(ExhaustedError, RefusalError):
+        with suppress(ExhaustedError, RefusalError, OverflowError):
             value = sampler.draw(schema.shape)
             for _ in range(_MENDS_FOR_A_START):
                 value = value if pinned is None else overlaid(value, pinned)

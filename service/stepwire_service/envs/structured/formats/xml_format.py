@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, fromstring
 
 from stepwire_service.envs.structured.faults import Path, RefusalError
 from stepwire_service.envs.structured.formats.base import Format
-from stepwire_service.envs.structured.schemas.base import Schema
+from stepwire_service.envs.structured.schemas.base import ELEMENT_NAME, Schema
 from stepwire_service.envs.structured.schemas.shape import ALL_TYPES, Shape
 from stepwire_service.envs.structured.values import (
     MAX_DEPTH,
@@ -22,7 +22,6 @@ from stepwire_service.envs.structured.values import (
 )
 
 _BLANK = " \t\r\n"
-_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,307})(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
 _ONLY_STRING = frozenset({"string"})
@@ -182,7 +181,7 @@ def _literal(text: str, path: Path) -> Json:
 
 
 def _lines(key: str, value: Json, shape: Shape, indent: str) -> Iterator[str]:
-    tag = key if _NAME.fullmatch(key) else "entry"
+    tag = key if ELEMENT_NAME.fullmatch(key) else "entry"
     opening = tag if tag == key else f'entry key="{key.translate(_KEY_ESCAPES)}"'
     if value is None:
         yield f'{indent}<{opening} null="true"/>'

@@ -11,6 +11,8 @@ from stepwire_service.envs.structured.schemas.shape import Shape
 from stepwire_service.envs.structured.values import Json
 
 MOST_FAULTS = 50
+ELEMENT_NAME = re.compile(r"(?ai)(?!think$|(?:json|yaml|toml|xml)_output$)[a-z_][\w.-]*")
+"""An XML name that will not be taken for one of the tags around an answer."""
 
 
 class Schema(ABC):
@@ -23,7 +25,7 @@ class Schema(ABC):
 
     def __init__(self, title: object, document: Json) -> None:
         name = re.sub(r"[^A-Za-z0-9_]", "", title) if isinstance(title, str) else ""
-        self.name = name if name.isidentifier() else "response"
+        self.name = name if ELEMENT_NAME.fullmatch(name) else "response"
         """A name that is also fit for an XML root."""
         self.document = document
         """The JSON Schema, or the nearest one."""
