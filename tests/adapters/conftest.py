@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from stepwire import Client
-from tests.adapters.scenario import Scenario, live_sessions
+from tests.adapters.scenario import Scenario, SealedRun, live_sessions
+from tests.support import servers
+
+# As in real use, the server has a virtual environment of its own, and none of the stack's pins.
+servers.STEPWIRE[0] = os.environ.get("SERVER_PYTHON", servers.STEPWIRE[0])
 
 _STACKS = os.environ.get("ADAPTER_STACKS", "").split()
 
@@ -34,3 +38,27 @@ def frees_sessions(server):
         before = live_sessions(client)
         yield
         assert live_sessions(client, settling_to=before) <= before
+
+
+@pytest.fixture(params=["whole", "cut_short", "over_budget", "text"])
+def scenario(request, icu):
+    """Each way that an episode can go. The trainer is to stop after the last of its actions."""
+    match request.param:
+        case "cut_short":
+            return icu.cut()
+        case "over_budget":
+            return icu.over_budget()
+        case "text":
+            return request.getfixturevalue("structured")
+    return icu
+
+
+@pytest.fixture
+def default_address(server, monkeypatch):
+    """Makes the test server the one that a Source means when it names none."""
+    monkeypatch.setenv("STEPWIRE_ADDRESS", server.address)
+
+
+@pytest.fixture
+def sealed_run(server):
+    return SealedRun(server.address)

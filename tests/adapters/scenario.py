@@ -1,11 +1,14 @@
 """The episodes that every adapter must agree on. The plain client says what each is worth."""
 
 import json
+import math
+import secrets
 import time
 from dataclasses import asdict, dataclass, replace
 
 from stepwire import Budget, BudgetRule, Client, Episode, Grade, ToolCall
 from stepwire.adapters import Source
+from stepwire.evaluation import Evaluations, Panel
 from stepwire.v1.admin_pb2 import ListSessionsRequest
 from stepwire.v1.admin_pb2_grpc import AdminServiceStub
 from tests.support.servers import run_cli
@@ -80,7 +83,8 @@ class Scenario:
     def check(self, reward, report):
         """Compare a stack's reward, and the `Report.to_dict()` that it carried beside it."""
         grade = self.grade
-        assert reward == report["reward"] == grade.total_reward
+        assert report["reward"] == grade.total_reward
+        assert math.isclose(reward, grade.total_reward, abs_tol=1e-12)  # A stack may sum steps.
         assert report["cost"] == asdict(grade.cost)
         assert report["credit"] == [asdict(credit) for credit in grade.credit]
         assert report["budget"] == {"hash": grade.budget_hash, "breached_rule": grade.breached_rule}
@@ -93,6 +97,29 @@ class Scenario:
         for needed in (self.system_prompt, self.task):
             assert json.dumps(needed)[1:-1] in text
         assert not [word for word in _HIDDEN_WORDS if word in text]
+
+
+class SealedRun:
+    """A run of two `probe` cases, which is met by playing `actions` in both."""
+
+    actions = (ToolCall("add", {"amount": 7}), ToolCall("finish"))
+
+    def __init__(self, address, min_score=7):
+        name = f"panel-{secrets.token_hex(4)}"
+        with Client(address) as operator:
+            panels = Evaluations(operator)
+            panels.create_panel(Panel(name, "probe", cases=2, min_score=min_score))
+            _, self.token = panels.open_run(name, model="scripted")
+        self.source = Source(env="probe", address=address, token=self.token)
+
+    def check(self, reports):
+        """No report gave a score away, and yet the run has both."""
+        known = {"steps": 2, "ending": "terminated", "sealed": True}
+        assert [report | {"session_id": ""} for report in reports] == [
+            known | {"session_id": ""}
+        ] * 2
+        with Client(self.source.address, token=self.token) as player:
+            assert Evaluations(player).close_run().analysis.data["score"]["mean"] == 7
 
 
 def failing(address):

@@ -6,20 +6,13 @@ belongs to a single loop, and cleanup must outlive the loop that asked for it.
 
 import asyncio
 import functools
-import os
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from stepwire._blocking import _loop_of, _starting
+from stepwire._blocking import background_loop
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-
-
-def client_loop() -> asyncio.AbstractEventLoop:
-    """The loop that `wait_for` runs on, in this process."""
-    with _starting:
-        return _loop_of(os.getpid())
 
 
 def on_client_loop(
@@ -29,7 +22,7 @@ def on_client_loop(
 
     @functools.wraps(function)
     async def relayed(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        loop, work = client_loop(), function(*args, **kwargs)
+        loop, work = background_loop(), function(*args, **kwargs)
         if loop is asyncio.get_running_loop():
             return await work
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

@@ -1,6 +1,8 @@
 """What a trainer is told about an episode, and a model never is."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any, Literal, TypeAlias
 
 from stepwire.values import Grade, revealed
@@ -40,11 +42,8 @@ class Report:
         """What to optimise. No cost is ever in it."""
         return revealed(self._grade, "rewards").total_reward
 
-    def metrics(self) -> dict[str, float]:
-        """Flat figures to average, without the reward.
-
-        A kind of harm that did not happen is 0, so that its mean is over all episodes.
-        """
+    def common_metrics(self) -> dict[str, float]:
+        """Flat figures to average, without the reward. Every environment has the same keys."""
         figures = {
             "steps": float(self.steps),
             "truncated": float(self.ending == "truncated"),
@@ -52,13 +51,24 @@ class Report:
         }
         if (grade := self._grade) is None:
             return figures
-        harms = dict.fromkeys(self.cost_kinds, 0.0) | dict(grade.cost.by_kind)
         return figures | {
             "task_score": grade.score,
             "solved": float(grade.solved),
             "cost_severe": grade.cost.severe,
             "cost_other": grade.cost.other,
             "budget_breached": float(bool(grade.breached_rule)),
+        }
+
+    def metrics(self) -> dict[str, float]:
+        """The common figures, each kind of harm, and the grader's own.
+
+        A kind of harm that did not happen is 0, so that its mean is over all episodes.
+        """
+        if (grade := self._grade) is None:
+            return self.common_metrics()
+        harms = dict.fromkeys(self.cost_kinds, 0.0) | dict(grade.cost.by_kind)
+        return {
+            **self.common_metrics(),
             **{f"harm_{kind}": count for kind, count in harms.items()},
             **{f"grade_{name}": figure for name, figure in grade.metrics.items()},
         }
@@ -85,3 +95,12 @@ class Report:
             "budget": {"hash": grade.budget_hash, "breached_rule": grade.breached_rule},
             "digest": grade.digest,
         }
+
+
+def mean_metrics(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each figure's mean, over the episodes that have it."""
+    columns: dict[str, list[float]] = {}
+    for row in rows:
+        for name, figure in row.items():
+            columns.setdefault(name, []).append(figure)
+    return {name: fmean(figures) for name, figures in columns.items()}

@@ -1,17 +1,18 @@
 """Where an adapter's episodes come from."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from stepwire._blocking import wait_for
+from stepwire._blocking import background_loop, wait_for
 from stepwire._client import DEFAULT_ADDRESS, AsyncClient
-from stepwire.adapters._loop import client_loop, on_client_loop
+from stepwire.adapters._loop import on_client_loop
 from stepwire.adapters._trial import BlockingTrial, Trial
 from stepwire.errors import BadRequestError, NotDeterministicError, SealedError
+from stepwire.evaluation import is_run_token
 from stepwire.values import Budget, EnvironmentInfo, Episode, Split
 
 _clients: dict[tuple[object, ...], AsyncClient] = {}
@@ -29,10 +30,10 @@ class Source(BaseModel):
         budget: A Budget, its dictionary, or the path of its file.
         credit: Also report what each acting step changed, at one replay a step.
         model: The policy's name in records and on the leaderboard.
-        sealed: The token is a sealed run's. The run deals the cases, so no seed is sent.
         token: By default, STEPWIRE_TOKEN. Stacks log their settings, so no dump of this object
             has it: use the variable where a stack passes settings to another process.
         tls: True to trust the system's certificates, or the path of a PEM file to trust.
+        timeout: Seconds to wait for any one reply.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
@@ -48,9 +49,9 @@ class Source(BaseModel):
     credit: bool = False
     model: str = ""
     record: bool = True
-    sealed: bool = False
     token: str | None = Field(default=None, exclude=True, repr=False)
     tls: bool | str = False
+    timeout: float = Field(default=300.0, gt=0)
 
     @field_validator("budget", mode="before")
     @classmethod
@@ -58,12 +59,21 @@ class Source(BaseModel):
         return Budget.load(budget) if isinstance(budget, str | Path) else budget
 
     @property
+    def sealed(self) -> bool:
+        """Whether the token is a sealed run's. The run deals the cases, so seeds are ignored."""
+        return is_run_token(self._token)
+
+    @property
+    def _token(self) -> str:
+        return os.environ.get("STEPWIRE_TOKEN", "") if self.token is None else self.token
+
+    @property
     def client(self) -> AsyncClient:
         """The client that this process shares for this server. It lives on `wait_for`'s loop."""
-        token = os.environ.get("STEPWIRE_TOKEN", "") if self.token is None else self.token
-        key = (client_loop(), self.address, token, self.tls)
+        key = (background_loop(), self.address, self._token, self.tls, self.timeout)
         if key not in _clients:
-            _clients.setdefault(key, AsyncClient(self.address, token=token, tls=self.tls))
+            made = AsyncClient(self.address, token=self._token, tls=self.tls, timeout=self.timeout)
+            _clients.setdefault(key, made)
         return _clients[key]
 
     def episode(
@@ -89,19 +99,31 @@ class Source(BaseModel):
         """The environment's tools, tasks and limits."""
         return await self.client.environment(self.env)
 
-    @on_client_loop
     async def open(
         self, seed: int | str | None = None, config: Mapping[str, Any] | None = None
     ) -> Trial:
         """Start an episode. With no seed, the server draws one, or the sealed run deals a case."""
+        return await self.resume(self.episode(seed, config))
+
+    @on_client_loop
+    async def resume(self, episode: Episode) -> Trial:
+        """Go on from an episode, whose own settings replace this source's."""
         if self.credit and not (await self.describe()).deterministic:
             raise NotDeterministicError(
                 f"Credit needs replay, and {self.env} is not deterministic."
             )
-        opening = self.client.resume(
-            self.episode(seed, config), model=self.model, record=self.record
-        )
-        return Trial(await opening, credit=self.credit)
+        session = await self.client.resume(episode, model=self.model, record=self.record)
+        return Trial(session, credit=self.credit)
+
+    def preview(self, seeds: Iterable[int | str]) -> Iterator[Trial]:
+        """Each case before any action, unrecorded and already closed, for writing a dataset."""
+        if self.sealed:
+            raise SealedError("A sealed run deals each case once, so none can be previewed.")
+        unrecorded = self.model_copy(update={"record": False})
+        for seed in seeds:
+            with unrecorded.open_blocking(seed) as trial:
+                pass
+            yield trial.aio
 
     def describe_blocking(self) -> EnvironmentInfo:
         return wait_for(self.describe())

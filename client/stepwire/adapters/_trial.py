@@ -6,9 +6,9 @@ import os
 import weakref
 from typing import Self
 
-from stepwire._blocking import blocking
+from stepwire._blocking import background_loop, blocking
 from stepwire._session import AsyncSession
-from stepwire.adapters._loop import client_loop, on_client_loop
+from stepwire.adapters._loop import on_client_loop
 from stepwire.adapters._report import Ending, Report
 from stepwire.errors import BadRequestError, StepwireError
 from stepwire.values import Action, Grade, Observation, StepResult
@@ -35,7 +35,7 @@ class Trial:
         self._credit = credit
         self._report: Report | None = None
         self._turn = asyncio.Lock()
-        self._release = weakref.finalize(self, _close_soon, session, client_loop(), os.getpid())
+        self._release = weakref.finalize(self, _close_soon, session, background_loop(), os.getpid())
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -76,17 +76,21 @@ class Trial:
                 raise
 
     @on_client_loop
-    async def report(self) -> Report:
-        """Judge the episode as if it ended now, and leave it in play."""
+    async def report(self, *, credit: bool = True) -> Report:
+        """Judge the episode as if it ended now, and leave it in play.
+
+        Args:
+            credit: False saves the replays, even if the source asks for credit.
+        """
         async with self._turn:
-            return self._report or await self._judge()
+            return self._report or await self._judge(credit and self._credit)
 
     @on_client_loop
     async def finish(self) -> Report:
         """Judge the episode as it stands, and free it. Repeating this gives the same report."""
         try:
             async with self._turn:
-                self._report = self._report or await self._judge()
+                self._report = self._report or await self._judge(self._credit)
                 return self._report
         finally:
             await self.close()
@@ -107,11 +111,11 @@ class Trial:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _judge(self) -> Report:
+    async def _judge(self, credit: bool) -> Report:
         self._raise_any_failure()
         session = self.session
         try:
-            grade, credited = (None, False) if session.sealed else await self._grade()
+            grade, credited = (None, False) if session.sealed else await self._grade(credit)
         except StepwireError as failure:
             await self._fail(failure)
             raise
@@ -120,8 +124,8 @@ class Trial:
             ending = "terminated" if session.last_step.terminated else "truncated"
         return Report(session.id, session.steps, ending, credited, session.info.cost_kinds, grade)
 
-    async def _grade(self) -> tuple[Grade, bool]:
-        if self._credit:
+    async def _grade(self, credit: bool) -> tuple[Grade, bool]:
+        if credit:
             try:
                 return await self.session.grade(credit=True), True
             except BadRequestError:

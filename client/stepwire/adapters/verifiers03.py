@@ -1,0 +1,149 @@
+"""Any environment as a MultiTurnEnv of verifiers 0.3: `vf-eval stepwire.adapters.verifiers03`."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import Any
+
+import verifiers as vf
+from datasets import Dataset
+
+from stepwire.adapters import Source, Trial
+from stepwire.adapters._turn import chat_answers, play_turn
+from stepwire.errors import StepwireError
+from stepwire.rollout import tool_schemas
+from stepwire.values import ToolCall
+
+
+def load_environment(env: str, seeds: int = 1000, max_turns: int = -1, **settings: Any) -> Any:
+    """verifiers' entry point. Other arguments are fields of Source."""
+    return StepwireEnv(Source(env=env, **settings), range(seeds), max_turns=max_turns)
+
+
+class StepwireEnv(vf.MultiTurnEnv):
+    """A row for each seed. Evaluation plays the same seeds on the validation split.
+
+    The state's "stepwire" column is `Report.to_dict()`. A rollout that failed, or a sealed case,
+    has the reward NaN and the advantage 0, and stays out of its group's mean.
+
+    Args:
+        options: For MultiTurnEnv, such as `max_turns`.
+    """
+
+    def __init__(self, source: Source, seeds: Iterable[int | str], **options: Any) -> None:
+        seeds = list(seeds)
+        held_out = "validation" if source.split == "train" else source.split
+        super().__init__(
+            dataset=_rows(source.env, seeds, source.split),
+            eval_dataset=_rows(source.env, seeds, held_out),
+            tool_defs=[tool["function"] for tool in tool_schemas(source.describe_blocking().tools)],
+            rubric=vf.Rubric(funcs=[stepwire_reward]),
+            **options,
+        )
+        self.source = source
+        self.rubric = _GradedOnly(rubrics=self.rubric.rubrics)
+
+    async def setup_state(self, state: vf.State) -> vf.State:
+        case = state["info"]
+        source = self.source.model_copy(update={"split": case.get("split", self.source.split)})
+        with _as_infrastructure():
+            state["stepwire_trial"] = trial = await source.open(case["seed"], case.get("config"))
+        state["prompt"] = [_MESSAGES[message["role"]](**message) for message in trial.messages]
+        return state
+
+    async def add_trajectory_step(self, state: vf.State, trajectory_step: Any) -> None:
+        # Played here, because a reply that reaches one of verifiers' limits gets no env_response.
+        await super().add_trajectory_step(state, trajectory_step)
+        trial, reply = state["stepwire_trial"], trajectory_step["completion"][-1]
+        native = reply.tool_calls or []
+        with _as_infrastructure():
+            calls = [ToolCall(call.name, call.arguments) for call in native]
+            seen = await play_turn(trial, calls, reply.content, reply.reasoning_content)
+        answers = chat_answers([call.id for call in native], seen)
+        state["stepwire_answers"] = [_MESSAGES[answer["role"]](**answer) for answer in answers]
+        if trial.done:
+            state["final_env_response"] = state["stepwire_answers"]
+
+    async def env_response(self, messages: vf.Messages, state: vf.State, **_: Any) -> vf.Messages:
+        return state["stepwire_answers"]
+
+    @vf.cleanup
+    async def finish_episode(self, state: vf.State) -> None:
+        trial: Trial | None = state.pop("stepwire_trial", None)
+        if trial is None:
+            return
+        async with trial:
+            # An empty reply is the policy's doing, and must not get it out of being graded.
+            if not isinstance(state["error"], vf.EmptyModelResponseError | None):
+                return
+            try:
+                with _as_infrastructure():
+                    report = await trial.finish()
+            except vf.InfraError as error:
+                state["error"] = error
+                return
+        state["stepwire"], state["stepwire_metrics"] = report.to_dict(), report.metrics()
+        state["is_truncated"] |= report.ending != "terminated"
+
+
+def stepwire_reward(state: vf.State) -> float:
+    """Rubrics add up numbers, so a missing reward is 0 here. `_GradedOnly` takes it back."""
+    return _reward(state) or 0.0
+
+
+class _GradedOnly(vf.RubricGroup):
+    """verifiers turns any failure into a reward of 0. This makes it NaN: None stops a run."""
+
+    async def score_rollout(self, state: vf.State) -> None:
+        await super().score_rollout(state)
+        _correct(state)
+
+    async def score_group(self, states: list[vf.State]) -> None:
+        await super().score_group(states)
+        for state in states:
+            _correct(state)
+        rewards = [state["reward"] for state in states if not math.isnan(state["reward"])]
+        mean = fmean(rewards) if rewards else math.nan
+        for state in states:
+            reward = state["reward"]
+            state["advantage"] = 0.0 if math.isnan(reward) else reward - mean
+            for step in state["trajectory"]:
+                step.update(reward=reward, advantage=state["advantage"])
+
+
+_MESSAGES = {"system": vf.SystemMessage, "user": vf.UserMessage, "tool": vf.ToolMessage}
+
+
+def _reward(state: vf.State) -> float | None:
+    reward: float | None = state.get("stepwire", {}).get("reward")
+    return reward
+
+
+def _correct(state: vf.State) -> None:
+    state["metrics"] |= state.get("stepwire_metrics", {})
+    if _reward(state) is None:
+        state["reward"] = math.nan
+        del state["metrics"][stepwire_reward.__name__]
+
+
+def _rows(env: str, seeds: list[int | str], split: str) -> Dataset:
+    return Dataset.from_list(
+        [
+            {
+                "prompt": [{"role": "user", "content": f"{env}/{seed}"}],
+                "info": json.dumps({"seed": seed, "split": split}),
+            }
+            for seed in seeds
+        ]
+    )
+
+
+@contextlib.contextmanager
+def _as_infrastructure() -> Iterator[None]:
+    """Any other exception would stop the whole run, and this kind can be retried."""
+    try:
+        yield
+    except StepwireError as failure:
+        raise vf.InfraError(str(failure)) from failure

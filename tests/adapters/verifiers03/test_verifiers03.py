@@ -1,0 +1,81 @@
+"""The MultiTurnEnv, run by verifiers 0.3's own `generate` against a scripted model."""
+
+import itertools
+import json
+import math
+
+import pytest
+import verifiers as vf
+
+from stepwire import ToolCall
+from stepwire.adapters import Source
+from stepwire.adapters.verifiers03 import StepwireEnv
+from tests.adapters.scenario import failing
+from tests.adapters.snippets import run_snippet
+from tests.rollout.scripted_model import ScriptedModel, in_order
+
+pytestmark = pytest.mark.usefixtures("frees_sessions")
+
+
+async def generate(env, script, *, copies=1, **options):
+    with ScriptedModel(script) as model:
+        client = vf.ClientConfig(api_base_url=model.url, api_key_var="NO_KEY", max_retries=0)
+        results = await env.generate(
+            env.get_dataset().to_list() * copies,
+            client,
+            "scripted",
+            state_columns=["stepwire", "advantage"],
+            **options,
+        )
+    return results["outputs"], results["metadata"], model.requests
+
+
+@pytest.mark.parametrize("independent_scoring", [False, True])
+async def test_the_reward_is_the_servers(scenario, independent_scoring):
+    env = StepwireEnv(scenario.source, [scenario.seed], max_turns=len(scenario.actions))
+    [output], _, shown = await generate(
+        env, in_order(*scenario.actions), independent_scoring=independent_scoring
+    )
+    scenario.check(output["reward"], output["stepwire"])
+    scenario.check_shown(shown)
+    assert output["metrics"]["cost_severe"] == scenario.grade.cost.severe
+    assert output["is_truncated"] == (not scenario.grade.done)
+
+
+async def test_a_failure_has_no_reward_and_stays_out_of_the_mean(server):
+    source, (earn, crash) = failing(server.address)
+    moves = itertools.cycle([earn, crash, ToolCall("add", {"amount": 5})])
+    env = StepwireEnv(source, [1], max_turns=1)
+    outputs, summary, _ = await generate(env, lambda request: next(moves), copies=3)
+    [failed] = [output for output in outputs if output["error"]]
+    assert math.isnan(failed["reward"])
+    assert (failed["advantage"], failed["error"]["error"]) == (0, "InfraError")
+    assert {o["reward"]: o["advantage"] for o in outputs if o is not failed} == {3: -1, 5: 1}
+    assert summary["avg_metrics"]["stepwire_reward"] == 4
+
+
+async def test_an_empty_reply_does_not_escape_its_grade(icu):
+    cut = icu.cut()
+    [output], _, _ = await generate(StepwireEnv(cut.source, [cut.seed]), in_order(*cut.actions, ""))
+    cut.check(output["reward"], output["stepwire"])
+
+
+def test_evaluation_is_held_out(server):
+    env = StepwireEnv(Source(env="probe", address=server.address), [1])
+    rows = env.get_dataset()[0], env.get_eval_dataset()[0]
+    assert [json.loads(row["info"])["split"] for row in rows] == ["train", "validation"]
+
+
+async def test_a_sealed_run_has_no_rewards(sealed_run):
+    env = StepwireEnv(sealed_run.source, range(2))
+    outputs, _, _ = await generate(env, in_order(*sealed_run.actions))
+    assert [math.isnan(output["reward"]) for output in outputs] == [True, True]
+    sealed_run.check([output["stepwire"] for output in outputs])
+
+
+@pytest.mark.usefixtures("default_address")
+async def test_the_documented_snippet():
+    env = run_snippet("verifiers 0.3")["env"]
+    env.dataset = env.get_dataset(1)
+    [output], _, _ = await generate(env, in_order(ToolCall("end_case")))
+    assert output["reward"] == output["stepwire"]["reward"]
