@@ -136,7 +136,7 @@ def main() -> None:
 def _serve(front: _Front, jobs: Iterator[Any], store: Store) -> None:
     with contextlib.ExitStack() as stack:
         stack.callback(store.close)
-        routes = {}
+        routes: dict[str, tuple[ThreadPoolExecutor, Operation]] = {}
         for threads, operations in _GROUPS:
             pool = stack.enter_context(ThreadPoolExecutor(threads))
             routes |= {name: (pool, operation) for name, operation in operations.items()}

@@ -1,0 +1,34 @@
+"""`stepwire prune`"""
+
+from typing import Any
+
+import click
+
+from stepwire_service.cli.options import Target, target_options
+from stepwire_service.cli.record_options import filter_options
+
+
+@click.command("prune")
+@click.option("--yes", is_flag=True, help="Delete without asking.")
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+@filter_options
+@target_options
+def command(yes: bool, dry_run: bool, where: dict[str, Any], target: Target) -> None:
+    """Delete the records that ended --before a time, for good. Nothing else deletes any."""
+    from rich.console import Console
+
+    from stepwire.records import Records
+
+    if where["before"] is None:
+        raise click.UsageError("Say --before what time, such as --before 30d. 0s means now.")
+    with target.client() as client:
+        records = Records(client)
+        count = records.prune(dry_run=True, **where)
+        if dry_run:
+            click.echo(f"{count:,} records would be deleted.")
+            return
+        if count and not yes:
+            click.confirm(f"Delete {count:,} records for good?", abort=True)
+        with Console(stderr=True).status(f"Deleting {count:,} records"):
+            count = records.prune(**where)
+    click.echo(f"Deleted {count:,} records.")

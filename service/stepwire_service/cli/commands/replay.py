@@ -1,0 +1,90 @@
+"""`stepwire replay`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stepwire_service.cli import output
+from stepwire_service.cli.options import Target, json_option, target_options
+from stepwire_service.cli.record_options import filter_options, find_record, moment_text
+
+if TYPE_CHECKING:
+    from stepwire import Grade
+    from stepwire.records import Page, Record
+
+
+@click.command("replay")
+@click.argument("record", required=False)
+@click.option("--credit", is_flag=True, help="Also ask the server what each step changed.")
+@click.option("--limit", type=click.IntRange(1, 1000), default=20, help="How many to list.")
+@filter_options
+@json_option
+@target_options
+def command(
+    record: str | None,
+    credit: bool,
+    limit: int,
+    where: dict[str, Any],
+    as_json: bool,
+    target: Target,
+) -> None:
+    """Show a stored episode, step by step. With no RECORD, list the latest.
+
+    RECORD is a record's id, or a session's.
+    """
+    from stepwire.records import Records
+
+    if credit and (as_json or not record):
+        raise click.UsageError("--credit needs a RECORD, and does not go with --json.")
+    with target.client() as client:
+        if not record:
+            page = Records(client).page(size=limit, **where)
+            if as_json:
+                output.print_json(page.records)
+            else:
+                _print_page(page)
+            return
+        found = find_record(Records(client), record)
+        credited = client.grade(found.episode, credit=True) if credit else None
+    if as_json:
+        click.echo(found.to_json())
+    else:
+        _print_record(found, credited)
+
+
+def _print_page(page: "Page") -> None:
+    output.print_table(
+        ["record", "ended (UTC)", "env", "task", "model", "steps", "score", "ending"],
+        (
+            [
+                *(item.record_id, moment_text(item.ended_at), item.env, item.task, item.model),
+                item.steps,
+                "" if item.score is None else f"{item.score:.3f}",
+                "finished" if item.finished else "abandoned",
+            ]
+            for item in page.records
+        ),
+    )
+
+
+def _print_record(record: "Record", credited: "Grade | None") -> None:
+    about = record.summary
+    heading = (
+        f"{about.env} v{about.env_version}, {about.task or 'no task'}, {about.split} seed "
+        f"{about.seed}, played by {about.model or 'an unnamed model'}. "
+        f"{'Finished' if about.finished else 'Abandoned'} at {moment_text(about.ended_at)} UTC."
+    )
+    click.secho(output.plain(heading), bold=True)
+    if record.system_prompt:
+        click.secho(output.plain(record.system_prompt), dim=True)
+    click.echo(output.plain(record.observation.text))
+    effects = {item.index: item.effect["score"] for item in credited.credit} if credited else {}
+    for step in record.steps:
+        click.secho(output.plain(f"> {output.action_text(step.action)}"), fg="cyan")
+        output.print_step(step.result)
+        if step.result.index in effects:
+            click.secho(f"[credit {effects[step.result.index]:+g}]", dim=True)
+    if record.grade:
+        output.print_grade(record.grade)
+    else:
+        click.secho("It has no grade: nothing was left to grade it.", bold=True)

@@ -1,0 +1,215 @@
+"""`stepwire sealed`"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stepwire import Budget
+from stepwire_service.cli import options
+from stepwire_service.cli.options import Target, json_option, target_options
+from stepwire_service.cli.output import plain, print_json, print_table
+from stepwire_service.cli.record_options import interval_text, moment_text
+
+if TYPE_CHECKING:
+    from stepwire.evaluation import Evaluations, Panel, Run
+
+_save_option = click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save the signed analysis to this file.",
+)
+
+
+@click.group("sealed")
+def command() -> None:
+    """Define panels of held-out cases, and open, inspect and close runs of them."""
+
+
+@command.command()
+@click.argument("name")
+@click.argument("env")
+@click.option("--cases", type=click.IntRange(min=1), required=True, help="Cases in each run.")
+@options.config_option
+@click.option("--max-steps", type=click.IntRange(min=0), default=0, help="0 is the environment's.")
+@options.budget_option
+@click.option("--min-score", type=float, help="The least mean score that meets the panel.")
+@click.option(
+    "--max-cost",
+    multiple=True,
+    metavar="KIND=MEAN",
+    callback=options.named_values,
+    help="The most mean cost a case, of a kind, or of severe or other. May repeat.",
+)
+@target_options
+def define(
+    name: str,
+    env: str,
+    cases: int,
+    config: dict[str, Any] | None,
+    max_steps: int,
+    budget: Budget | None,
+    min_score: float | None,
+    max_cost: dict[str, str],
+    target: Target,
+) -> None:
+    """Define a panel: what a run must play, and what it must reach. It never changes."""
+    from stepwire.evaluation import Panel
+
+    try:
+        limits = {kind: float(most) for kind, most in max_cost.items()}
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--max-cost") from None
+    panel = Panel(name, env, cases, config or {}, max_steps, budget, min_score, limits)
+    with _connected(target) as evaluations:
+        _print_panels([evaluations.create_panel(panel)])
+
+
+@command.command()
+@json_option
+@target_options
+def panels(as_json: bool, target: Target) -> None:
+    """List the panels."""
+    with _connected(target) as evaluations:
+        found = evaluations.panels()
+    if as_json:
+        print_json(found)
+    else:
+        _print_panels(found)
+
+
+@command.command("open")
+@click.argument("panel")
+@click.option("--model", default="", help="The policy under test, as the analysis will name it.")
+@click.option("--id", "run_id", default="", help="The run's id. Repeating it gives the same token.")
+@json_option
+@target_options
+def open_run(panel: str, model: str, run_id: str, as_json: bool, target: Target) -> None:
+    """Open a run, and print its token alone on standard output."""
+    with _connected(target) as evaluations:
+        run, token = evaluations.open_run(panel, model=model, run_id=run_id)
+    if as_json:
+        print_json(_as_json(run) | {"token": token})
+    else:
+        click.echo(f"Run {run.run_id} has {run.panel.cases} cases of {run.panel.env}.", err=True)
+        click.echo(token)
+
+
+@command.command()
+@click.argument("panel", default="")
+@json_option
+@target_options
+def runs(panel: str, as_json: bool, target: Target) -> None:
+    """List the latest runs."""
+    with _connected(target) as evaluations:
+        found = evaluations.runs(panel)
+    if as_json:
+        print_json(found)
+    else:
+        _print_runs(found)
+
+
+@command.command()
+@click.argument("run", default="")
+@_save_option
+@json_option
+@target_options
+def show(run: str, output: Path | None, as_json: bool, target: Target) -> None:
+    """Show a run's progress, or its analysis. With a run's own token, RUN may be left out."""
+    with _connected(target) as evaluations:
+        _report(evaluations.run(run), output, as_json)
+
+
+@command.command()
+@click.argument("run", default="")
+@_save_option
+@json_option
+@target_options
+def close(run: str, output: Path | None, as_json: bool, target: Target) -> None:
+    """End a run for good, and show its analysis. With its own token, RUN may be left out."""
+    with _connected(target) as evaluations:
+        _report(evaluations.close_run(run), output, as_json)
+
+
+@command.command()
+@target_options
+def key(target: Target) -> None:
+    """Print the public key, for `stepwire verify --key`."""
+    with _connected(target) as evaluations:
+        click.echo(evaluations.public_key())
+
+
+@contextlib.contextmanager
+def _connected(target: Target) -> Iterator["Evaluations"]:
+    from stepwire.evaluation import Evaluations
+
+    with target.client() as client:
+        yield Evaluations(client)
+
+
+def _report(run: "Run", output: Path | None, as_json: bool) -> None:
+    if as_json:
+        print_json(_as_json(run))
+    else:
+        _print_runs([run])
+        if run.analysis:
+            _print_analysis(run.analysis.data)
+    if output:
+        if not run.analysis:
+            raise click.ClickException("The run has no analysis to save until it closes.")
+        try:
+            run.analysis.save(output)
+        except OSError as error:
+            raise click.FileError(str(output), error.strerror) from error
+
+
+def _as_json(run: "Run") -> dict[str, Any]:
+    return dataclasses.asdict(run) | {"analysis": run.analysis and run.analysis.data}
+
+
+def _print_panels(found: list["Panel"]) -> None:
+    print_table(
+        ["panel", "env", "cases", "config", "budget", "least score", "most cost"],
+        (
+            [
+                panel.name,
+                f"{panel.env} v{panel.env_version}",
+                panel.cases,
+                ", ".join(f"{name} {value}" for name, value in panel.config.items()),
+                ", ".join(f"{r.kind} {r.max:g}" for r in panel.budget.rules)
+                if panel.budget
+                else "",
+                "" if panel.min_score is None else f"{panel.min_score:g}",
+                ", ".join(f"{kind} {most:g}" for kind, most in panel.max_cost.items()),
+            ]
+            for panel in found
+        ),
+    )
+
+
+def _print_runs(found: list["Run"]) -> None:
+    print_table(
+        ["run", "panel", "model", "state", "cases", "dealt", "ended", "opened (UTC)"],
+        (
+            [
+                *(run.run_id, run.panel.name, run.model, run.state),
+                *(run.panel.cases, run.dealt, run.ended, moment_text(run.opened_at)),
+            ]
+            for run in found
+        ),
+    )
+
+
+def _print_analysis(data: dict[str, Any]) -> None:
+    figures = {name: data[name] for name in ("score", "solved", "harmed", "steps") if data[name]}
+    figures |= {f"cost: {kind}": estimate for kind, estimate in data["cost"].items()}
+    print_table(
+        ["figure", "mean (95%)"],
+        ([name, interval_text(**estimate)] for name, estimate in figures.items()),
+    )
+    click.echo(", ".join(f"{name.replace('_', ' ')} {n}" for name, n in data["cases"].items()))
+    click.secho(plain(" ".join([f"Verdict: {data['verdict']}.", *data["reasons"]])), bold=True)

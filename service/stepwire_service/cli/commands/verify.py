@@ -1,0 +1,116 @@
+"""`stepwire verify`"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from stepwire import StepwireError
+from stepwire_service.cli import options
+from stepwire_service.cli.output import plain, progress
+from stepwire_service.cli.record_options import find_record
+
+if TYPE_CHECKING:
+    from stepwire.records import Record
+
+_ANALYSIS_START = b'{"public_key"'
+
+
+@click.command("verify")
+@click.argument("subject")
+@click.option("--key", metavar="HEX", help="The public key that must have signed an analysis.")
+@click.option(
+    "--replay",
+    type=click.Choice(["here", "server"]),
+    show_default="here for a file, the server for an id",
+    help="Where to replay. Test cases are always replayed here.",
+)
+@click.option(
+    "--env", "specs", multiple=True, metavar="SPEC", help="An environment to replay with here."
+)
+@options.dataset_option
+@options.target_options
+def command(
+    subject: str,
+    key: str | None,
+    replay: str | None,
+    specs: tuple[str, ...],
+    datasets: dict[str, str],
+    target: options.Target,
+) -> None:
+    """Check a signed analysis, or replay records and name the first step that differs.
+
+    SUBJECT is an analysis, a file from `stepwire export`, or the id of a record or a session.
+    Exits with 1 unless everything holds. A file needs no server.
+    """
+    from stepwire.records import Records
+    from stepwire_service.cli.verifying import LocalStage, ServerStage, first_difference
+
+    path = Path(subject) if os.access(subject, os.R_OK) and Path(subject).is_file() else None
+    if path and (key is not None or _starts_with(path, _ANALYSIS_START)):
+        _verify_analysis(path, key)
+        return
+    if not path and (key is not None or subject.endswith((".json", ".jsonl"))):
+        raise click.UsageError(plain(f"No file {subject}."))
+
+    with target.client() as client:
+        here, there = LocalStage(specs, datasets), ServerStage(client)
+        on_server = replay == "server" if replay else not (path or specs)
+
+        def fault_of(record: "Record") -> str | None:
+            stage = there if on_server and record.episode.split != "test" else here
+            with contextlib.redirect_stdout(sys.stderr):  # For an environment's own prints.
+                return first_difference(record, stage)
+
+        if path:
+            faults = list(_verify_lines(path, fault_of))
+        else:
+            faults = [fault_of(find_record(Records(client), subject))]
+            if faults[0]:
+                click.echo(plain(f"FAILED {subject}: {faults[0]}."))
+    failed = sum(map(bool, faults))
+    click.echo(f"{len(faults) - failed:,} of {len(faults):,} records verified.")
+    if failed or not faults:
+        raise SystemExit(1)
+
+
+def _verify_lines(path: Path, fault_of: Callable[["Record"], str | None]) -> Iterator[str | None]:
+    from stepwire.records import Record
+
+    with path.open("rb") as lines, progress("Verifying", path.stat().st_size) as advance:
+        for number, line in enumerate(lines, 1):
+            advance(len(line))
+            if not line.strip():
+                continue
+            try:
+                fault = fault_of(Record.from_json(line))
+            except StepwireError as error:
+                fault = str(error).removesuffix(".")
+            if fault:
+                click.echo(plain(f"FAILED line {number}: {fault}."))
+            yield fault
+
+
+def _verify_analysis(path: Path, key: str | None) -> None:
+    from stepwire.evaluation import Analysis
+
+    analysis = Analysis.load(path)
+    if not analysis.is_signed_by(analysis.public_key):
+        raise click.ClickException("The signature does not hold. The analysis has been changed.")
+    if key is not None and not analysis.is_signed_by(key):
+        raise click.ClickException(f"It was signed by another key: {analysis.public_key}.")
+    data = analysis.data
+    click.echo(f"Signed by {analysis.public_key}, and unchanged.")
+    model, panel = data["model"] or "An unnamed model", data["panel"]["name"]
+    click.echo(plain(f"{model} on the panel {panel}: {data['verdict']}."))
+    if key is None:
+        click.echo("Anyone can make a key. Pass the operator's as --key to check who signed it.")
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
