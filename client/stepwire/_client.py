@@ -125,14 +125,12 @@ class AsyncClient:
         self, episode: Episode, *, credit: bool = False, timeout: float | None = None
     ) -> Grade:
         """Grade a whole episode, with no session. With `credit`, say what each step changed."""
-
-        def write(call: calls.Call, nothing: None) -> int:
-            wire.write_episode(episode, call.grade.episode)
-            call.grade.credit = credit
-            return call.ByteSize()
-
+        call = calls.Call()
+        call.grade.credit = credit
+        wire.write_episode(episode, call.grade.episode)
+        serialized = call.SerializeToString()
         async with deadline(timeout):
-            reply = await self._servers.anywhere(lambda server: server.send(write, None))
+            reply = await self._servers.anywhere(lambda server: server.send(serialized))
         return wire.read_grade(reply.grade.grade)
 
     async def watch(

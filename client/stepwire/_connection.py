@@ -12,6 +12,7 @@ import grpc
 
 from stepwire import errors, wire
 from stepwire._failures import translate
+from stepwire._framing import tagged
 from stepwire._options import Options
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -20,14 +21,13 @@ from stepwire.values import EnvironmentInfo
 
 log = logging.getLogger("stepwire")
 
-Write: TypeAlias = Callable[[calls.Call, Any], int]
-"""Fills in a call from an argument, and returns its rough size in characters."""
 OnPartial: TypeAlias = Callable[[pb.Observation], None]
 
 _BATCH_CALLS = 256
 """Small enough that the client, the front and the shards each work on a different batch."""
-_BATCH_CHARACTERS = 256 << 10
-_CALL_OVERHEAD = 100
+_BATCH_BYTES = 1 << 20
+_ENVELOPE_BYTES = 32
+_PLAY = "/stepwire.v1.EnvironmentService/Play"
 
 
 class Connection:
@@ -50,14 +50,12 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._connecting: asyncio.Task[errors.StepwireError | None] | None = None
         self._stream_task: asyncio.Task[None] | None = None
-        self._message_bytes = wire.MAX_MESSAGE_BYTES
+        self._call_bytes = 0
         self._tag = 0
         self._replies: dict[int, asyncio.Future[calls.Reply]] = {}
         self._partial_takers: dict[int, OnPartial] = {}
-        self._batches: deque[calls.PlayRequest] = deque()
-        self._batch: Any = None
-        self._batch_size = 0
-        self._has_batches = asyncio.Event()
+        self._unsent: list[bytes] = []
+        self._has_unsent = asyncio.Event()
 
     async def connect(self) -> None:
         """Open the stream unless it is open. Concurrent callers share one try."""
@@ -67,27 +65,19 @@ class Connection:
             if failure := await asyncio.shield(self._connecting):
                 raise copy.copy(failure)
 
-    def send(
-        self, write: Write, argument: Any, on_partial: OnPartial | None = None
-    ) -> asyncio.Future[calls.Reply]:
-        """Add a call to the next batch. Cancelling its future harms nothing else."""
+    def send(self, call: bytes, on_partial: OnPartial | None = None) -> asyncio.Future[calls.Reply]:
+        """Queue a serialized Call with no tag. Cancelling its future harms nothing else."""
         if not self.live:
             raise errors.UnavailableError(f"The connection to {self.address} is closed.")
-        batch = self._batch
-        if batch is None:
-            batch = self._begin_batch()
-        call = batch.add()
-        try:
-            size = write(call, argument)
-            if size > _BATCH_CHARACTERS:
-                batch, call = self._set_apart(call)
-        except BaseException:
-            del batch[-1]
-            raise
-        self._tag = call.tag = tag = self._tag + 1
-        self._batch_size += size + _CALL_OVERHEAD
-        if len(batch) >= _BATCH_CALLS or self._batch_size > _BATCH_CHARACTERS:
-            self._batch = None
+        if len(call) > self._call_bytes:  # gRPC would end the whole stream.
+            raise errors.BadRequestError(
+                f"The call is {len(call)} bytes, over the limit of "
+                f"{self._call_bytes + _ENVELOPE_BYTES} for a message."
+            )
+        self._tag = tag = self._tag + 1
+        if not self._unsent:
+            self._has_unsent.set()
+        self._unsent.append(tagged(tag, call))
         if on_partial:
             self._partial_takers[tag] = on_partial
         self._replies[tag] = reply = self._loop.create_future()
@@ -112,23 +102,6 @@ class Connection:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.channel.close()
 
-    def _begin_batch(self) -> Any:
-        self._batches.append(request := calls.PlayRequest())
-        self._batch, self._batch_size = request.calls, 0
-        self._has_batches.set()
-        return self._batch
-
-    def _set_apart(self, call: calls.Call) -> tuple[Any, calls.Call]:
-        """Give a large call its own message, or refuse it: gRPC would end the whole stream."""
-        if (size := call.ByteSize()) > self._message_bytes - _CALL_OVERHEAD:
-            raise errors.BadRequestError(
-                f"The call is {size} bytes, over the limit of {self._message_bytes} for a message."
-            )
-        shared, own = self._batch, self._begin_batch()
-        own.append(call)
-        del shared[-1]
-        return own, own[0]
-
     async def _open(self) -> errors.StepwireError | None:
         request, timeout = calls.ListEnvironmentsRequest(), self._options.connect_timeout
         try:
@@ -143,14 +116,14 @@ class Connection:
                 )
             return error
         self.environments = {env.name: wire.read_environment(env) for env in listing.environments}
-        self._message_bytes = listing.max_message_bytes or wire.MAX_MESSAGE_BYTES
+        self._call_bytes = listing.max_message_bytes - _ENVELOPE_BYTES
         self.live, self.failed_at = True, 0.0
         self._stream_task = asyncio.create_task(self._run_stream())
         return None
 
     async def _run_stream(self) -> None:
-        stub: Any = EnvironmentServiceStub(self.channel)
-        stream = stub.Play(metadata=self._options.metadata)
+        play: Any = self.channel.stream_stream(_PLAY, None, calls.PlayResponse.FromString)
+        stream = play(metadata=self._options.metadata)
         chores = [asyncio.create_task(self._write(stream)), asyncio.create_task(self._expire())]
         failure: errors.StepwireError = errors.UnavailableError(
             f"The server at {self.address} ended the stream."
@@ -185,18 +158,19 @@ class Connection:
                     future.set_result(reply)
 
     async def _write(self, stream: Any) -> None:
-        batches = self._batches
+        unsent = self._unsent
         while True:
-            await self._has_batches.wait()
-            while batches:
-                request = batches.popleft()
-                if not batches:
-                    self._batch = None
+            await self._has_unsent.wait()
+            while unsent:
+                batch = unsent[:_BATCH_CALLS]
+                while len(batch) > 1 and sum(map(len, batch)) > _BATCH_BYTES:
+                    del batch[len(batch) // 2 :]
+                del unsent[: len(batch)]
                 try:
-                    await stream.write(request)
+                    await stream.write(b"".join(batch))
                 except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
                     return  # The reader learns why.
-            self._has_batches.clear()
+            self._has_unsent.clear()
 
     async def _expire(self) -> None:
         """Give every call its deadline with one timer: tags rise, so note the latest each tick."""
@@ -213,8 +187,7 @@ class Connection:
 
     def _fail_all(self, failure: errors.StepwireError) -> None:
         self.live = False
-        self._batches.clear()
-        self._batch = None
+        self._unsent.clear()
         for tag in list(self._replies):
             self._fail(tag, copy.copy(failure))
 

@@ -53,7 +53,9 @@ class Servers:
             if address not in self._connections:
                 self._connections[address] = Connection(address, self.options)
         current = [self._connections[address] for address in self._addresses]
-        return sorted(current, key=lambda server: (server.failed_at, server.load))
+        if len(current) > 1:
+            current.sort(key=lambda server: (server.failed_at, server.load))
+        return current
 
     async def choose(
         self, preferred: Connection | None = None, *, only: bool = False

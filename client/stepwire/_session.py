@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from stepwire import errors, wire
@@ -86,7 +87,7 @@ class AsyncSession:
 
     @property
     def seed(self) -> int:
-        return int(revealed(self._tether.start.seed, "seed"))
+        return revealed(self._tether.seed, "seed")
 
     @property
     def digest(self) -> str:
@@ -95,7 +96,7 @@ class AsyncSession:
     @property
     def episode(self) -> Episode:
         """The episode so far: enough to resume or grade it on any server."""
-        revealed(self._tether.start.seed, "episode")
+        revealed(self._tether.seed, "episode")
         return self._tether.episode()
 
     async def step(self, action: Action, *, timeout: float | None = None) -> StepResult:
@@ -119,9 +120,9 @@ class AsyncSession:
         """
         events: asyncio.Queue[Observation | None] = asyncio.Queue()
 
-        def on_partial(partial: pb.Observation) -> None:
+        def on_partial(preview: pb.Observation) -> None:
             if events.qsize() < _PARTIALS_HELD:
-                events.put_nowait(wire.read_observation(partial))
+                events.put_nowait(wire.read_observation(preview))
 
         async def step() -> StepResult:
             async with self._turn(timeout):
@@ -130,8 +131,8 @@ class AsyncSession:
         stepping = asyncio.create_task(step())
         stepping.add_done_callback(lambda _: events.put_nowait(None))
         try:
-            while (partial := await events.get()) is not None:
-                yield partial
+            while (preview := await events.get()) is not None:
+                yield preview
             yield stepping.result()
         finally:
             if not stepping.cancel() and not stepping.cancelled():
@@ -143,14 +144,14 @@ class AsyncSession:
             return final
         async with self._turn(timeout):
             await self._settle()
-            reply = await self._tether.call(self._tether.write_grade, credit)
+            reply = await self._tether.call(partial(self._tether.grade_call, credit))
         return wire.read_grade(reply.grade.grade)
 
     async def state(self, *, timeout: float | None = None) -> State:
         """The session as its trainer sees it. Keep it from the model."""
         async with self._turn(timeout):
             await self._settle()
-            reply = await self._tether.call(self._tether.write_state)
+            reply = await self._tether.call(self._tether.state_call)
         return wire.read_state(reply.state)
 
     def fork(self, at: int | None = None) -> "Opening":
@@ -165,7 +166,7 @@ class AsyncSession:
         tether, cancel = self._tether, self._busy or self._unsettled is not None
         tether.server.load -= 1
         try:
-            await tether.server.send(tether.write_close, cancel)
+            await tether.server.send(tether.close_call(cancel))
         except errors.UnavailableError:
             await asyncio.shield(tether.servers.in_background(tether.close(cancel)))
         except errors.StepwireError:
@@ -190,7 +191,7 @@ class AsyncSession:
             return None
         if tether.adrift or not tether.server.live:
             return None
-        reply = tether.server.send(tether.write_step, action)
+        reply = tether.server.send(tether.step_call(action))
         self._busy, self._unsettled = True, action
         return reply
 
@@ -206,7 +207,7 @@ class AsyncSession:
     async def _step_in_turn(
         self, action: Action, on_partial: OnPartial | None = None
     ) -> StepResult:
-        wire.write_action(action, pb.Action())  # What cannot be sent must not be left unsettled.
+        wire.action_bytes(action)  # What cannot be sent must not be left unsettled.
         if action != self._unsettled:
             await self._settle()
         return await self._deliver(action, on_partial)
@@ -218,10 +219,10 @@ class AsyncSession:
         failure: errors.StepwireError | None = None,
     ) -> StepResult:
         tether = self._tether
-        write = tether.write_stream_step if on_partial else tether.write_step
+        call = partial(tether.stream_step_call if on_partial else tether.step_call, action)
         self._unsettled = action
         try:
-            return self._accept(action, await tether.call(write, action, on_partial, failure))
+            return self._accept(action, await tether.call(call, on_partial, failure))
         except errors.StepwireError as error:
             if not isinstance(error, _IN_DOUBT):
                 self._unsettled = None

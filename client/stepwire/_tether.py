@@ -2,13 +2,15 @@
 
 import contextlib
 import secrets
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from stepwire import errors, wire
-from stepwire._connection import Connection, OnPartial, Write
+from stepwire._connection import Connection, OnPartial
 from stepwire._failures import TRANSIENT, UNREACHABLE, Retries
+from stepwire._framing import VARINT, field
 from stepwire._servers import Servers, note_failure
+from stepwire._text import whole_text
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.values import Action, EnvironmentInfo, Episode
 
@@ -19,7 +21,8 @@ class Tether:
     """The client's own copy of a session's Episode, and the server that has the session now.
 
     Attributes:
-        start: The episode's settings, with the seed and version that the server gave.
+        start: The episode as it was asked for.
+        seed: As the server gave it. None in a sealed case.
         actions: The actions whose results have come back. `digest` is the last of those results'.
         adrift: The server may not have the session, which must be resumed before its next call.
     """
@@ -40,15 +43,24 @@ class Tether:
         self.start = episode
         self.actions: list[Action] = list(episode.actions)
         self.digest = episode.digest
-        self.id = session_id or secrets.token_hex(16)
+        self.id = whole_text(session_id) if session_id else secrets.token_hex(16)
+        self._id_field = field(calls.StepRequest.SESSION_ID_FIELD_NUMBER, self.id.encode())
+        self.seed: int | None = None
+        self._version = 0
         self.attempt = attempt
-        self.model = model
+        self.model = whole_text(model)
         self.record = record
         self.sealed = False
         self.adrift = False
 
     def episode(self) -> Episode:
-        return replace(self.start, actions=self.actions, digest=self.digest)
+        return replace(
+            self.start,
+            seed=self.seed,
+            env_version=self._version,
+            actions=self.actions,
+            digest=self.digest,
+        )
 
     async def open(self) -> calls.ResetResponse:
         """Open the session on the least loaded server. However that fails, nothing stays open."""
@@ -60,7 +72,7 @@ class Tether:
                 self.attempt += 1  # If the other server did open it, this one replaces that.
             self.server = tried = server
             server.load += 1
-            return (await server.send(self._write_reset, self.start)).reset
+            return (await server.send(self._reset_call(self.start))).reset
 
         try:
             opening = await self.servers.anywhere(reset_on)
@@ -80,19 +92,19 @@ class Tether:
         self.server = server
         self.sealed = not opening.HasField("seed")
         self.info = server.environments[self.start.env]
-        seed = None if self.sealed else opening.seed
-        self.start = replace(self.start, seed=seed, env_version=opening.env_version)
+        self.seed = None if self.sealed else opening.seed
+        self._version = opening.env_version
 
     async def call(
         self,
-        write: Write,
-        argument: Any = None,
+        make_call: Callable[[], bytes],
         on_partial: OnPartial | None = None,
         failure: errors.StepwireError | None = None,
     ) -> calls.Reply:
         """Make a call that is safe to repeat, through any loss of connection or server.
 
         Args:
+            make_call: Gives the call, which changes when the session is resumed.
             failure: How a first try, made without this method, ended.
         """
         retries, forgotten = self.servers.retries(), False
@@ -111,7 +123,7 @@ class Tether:
             try:
                 if not self.server.live or self.adrift or isinstance(failure, UNREACHABLE):
                     await self._reconnect()
-                return await self.server.send(write, argument, on_partial)
+                return await self.server.send(make_call(), on_partial)
             except errors.StepwireError as error:
                 failure = error
 
@@ -122,42 +134,47 @@ class Tether:
             while True:
                 try:
                     await self.servers.choose(self.server, only=True)
-                    await self.server.send(self.write_close, cancel)
+                    await self.server.send(self.close_call(cancel))
                     return
                 except errors.UnavailableError as error:
                     await retries.pause(error)
 
-    def write_step(self, call: calls.Call, action: Action) -> int:
-        return self._fill_step(call.step, action)
+    def step_call(self, action: Action) -> bytes:
+        request = self._step_request(action)
+        return b"\x1a%b%b" % (VARINT[len(request)], request)  # Call.step
 
-    def write_stream_step(self, call: calls.Call, action: Action) -> int:
-        return self._fill_step(call.stream_step.step, action)
+    def stream_step_call(self, action: Action) -> bytes:
+        request = field(calls.StreamStepRequest.STEP_FIELD_NUMBER, self._step_request(action))
+        return field(calls.Call.STREAM_STEP_FIELD_NUMBER, request)
 
-    def write_state(self, call: calls.Call, nothing: None) -> int:
-        call.state.session_id = self.id
-        return 0
+    def state_call(self) -> bytes:
+        return calls.Call(state=calls.StateRequest(session_id=self.id)).SerializeToString()
 
-    def write_grade(self, call: calls.Call, credit: bool) -> int:
-        call.grade.session_id, call.grade.credit = self.id, credit
-        return 0
+    def grade_call(self, credit: bool) -> bytes:
+        request = calls.GradeRequest(session_id=self.id, credit=credit)
+        return calls.Call(grade=request).SerializeToString()
 
-    def write_close(self, call: calls.Call, cancel: bool) -> int:
-        request = call.close
-        request.session_id, request.cancel, request.attempt = self.id, cancel, self.attempt
-        return 0
+    def close_call(self, cancel: bool) -> bytes:
+        request = calls.CloseSessionRequest(session_id=self.id, cancel=cancel, attempt=self.attempt)
+        return field(calls.Call.CLOSE_FIELD_NUMBER, request.SerializeToString())
 
-    def _fill_step(self, request: calls.StepRequest, action: Action) -> int:
-        request.session_id = self.id
-        request.index = len(self.actions) + 1
-        request.attempt = self.attempt
-        return wire.write_action(action, request.action)
+    def _step_request(self, action: Action) -> bytes:
+        body, index = wire.action_bytes(action), VARINT[len(self.actions) + 1]
+        # StepRequest's session_id, then its action, index and attempt.
+        return b"%b\x12%b%b\x18%b\x20%b" % (
+            self._id_field,
+            VARINT[len(body)],
+            body,
+            index,
+            VARINT[self.attempt],
+        )
 
-    def _write_reset(self, call: calls.Call, episode: Episode) -> int:
-        request = call.reset
+    def _reset_call(self, episode: Episode) -> bytes:
+        request = calls.ResetRequest(
+            session_id=self.id, attempt=self.attempt, model=self.model, skip_record=not self.record
+        )
         wire.write_episode(episode, request.episode)
-        request.session_id, request.attempt = self.id, self.attempt
-        request.model, request.skip_record = self.model, not self.record
-        return request.ByteSize()
+        return field(calls.Call.RESET_FIELD_NUMBER, request.SerializeToString())
 
     async def _reconnect(self) -> None:
         """Find a server, and resume the session there unless that server has it."""
@@ -175,7 +192,7 @@ class Tether:
             )
         self.attempt += 1
         try:
-            await server.send(self._write_reset, self.episode())
+            await server.send(self._reset_call(self.episode()))
         except (errors.UnknownEnvironmentError, errors.EnvironmentFailedError) as error:
             raise errors.EpisodeLostError(f"{lost} {error}") from error
         self.adrift = False

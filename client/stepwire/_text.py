@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 
@@ -20,9 +20,24 @@ def mapping_as_dict(value: object) -> dict[Any, Any]:
     raise TypeError(f"A {type(value).__name__} cannot be written as JSON.")
 
 
-compact_json = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), default=mapping_as_dict
-).encode
+def json_writer(*, allow_nan: bool) -> Callable[[Any], str]:
+    """`json.dumps` with no spaces and no escapes beyond the needed, for any kind of mapping."""
+    # `dumps` makes this encoder anew on each call, which is most of its time on a small value.
+    encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+        None,
+        mapping_as_dict,
+        json.encoder.encode_basestring,
+        None,
+        ":",
+        ",",
+        False,
+        False,
+        allow_nan,
+    )
+    return lambda value: "".join(encode(value, 0))
+
+
+compact_json = json_writer(allow_nan=True)
 
 
 def shorten(text: str, most: int = 80) -> str:

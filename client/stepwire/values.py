@@ -34,10 +34,9 @@ class ToolCall:
     arguments_json: str
 
     def __init__(self, name: str, arguments: Mapping[str, Any] | str = "{}") -> None:
-        self.name = whole_text(name)
-        self.arguments_json = whole_text(
-            arguments if isinstance(arguments, str) else compact_json(arguments)
-        )
+        text = arguments if isinstance(arguments, str) else compact_json(arguments)
+        self.name = name if name.isascii() else whole_text(name)
+        self.arguments_json = text if text.isascii() else whole_text(text)
 
     @property
     def arguments(self) -> Any:

@@ -9,6 +9,7 @@ import operator
 from typing import Any
 
 from stepwire import errors
+from stepwire._framing import VARINT, field
 from stepwire._text import compact_json, shorten, suggest, whole_text
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -32,7 +33,6 @@ from stepwire.values import (
 )
 
 SEED_LIMIT = 2**53
-MAX_MESSAGE_BYTES = 32 << 20
 ACTION_CLIP_BYTES = 8 << 20
 """Bytes of an action that are worth sending. No server takes an action this long, so the
 rest changes nothing, and could only turn the policy's mistake into an oversized message."""
@@ -79,20 +79,22 @@ def seed_number(seed: int | str) -> int:
     return number
 
 
-def write_action(action: Action, message: pb.Action) -> int:
-    """Fill in an action, and return how many characters it holds."""
+def action_bytes(action: Action) -> bytes:
+    """An action as a serialized Action. Raises TypeError for anything else."""
     if isinstance(action, ToolCall):
-        call = message.tool_call
-        name, arguments = action.name, action.arguments_json
-        if (size := len(name) + len(arguments)) > ACTION_CLIP_BYTES // 4:
+        name, arguments = action.name.encode(), action.arguments_json.encode()
+        if len(name) + len(arguments) > ACTION_CLIP_BYTES:
             name = _cut(name, ACTION_CLIP_BYTES)
-            arguments = _cut(arguments, ACTION_CLIP_BYTES - len(name.encode()))
-        call.name, call.arguments_json = name, arguments
-        return size
+            arguments = _cut(arguments, ACTION_CLIP_BYTES - len(name))
+        call = b"\x0a%b%b\x12%b%b" % (VARINT[len(name)], name, VARINT[len(arguments)], arguments)
+        return b"\x0a%b%b" % (VARINT[len(call)], call)
     if not isinstance(action, str):
         raise TypeError(f"An action is a ToolCall or a str, not {shorten(repr(action))}.")
-    message.text = _cut(whole_text(action), ACTION_CLIP_BYTES)
-    return len(action)
+    return field(pb.Action.TEXT_FIELD_NUMBER, _cut(whole_text(action).encode(), ACTION_CLIP_BYTES))
+
+
+def write_action(action: Action, message: pb.Action) -> None:
+    message.MergeFromString(action_bytes(action))
 
 
 def read_action(message: pb.Action) -> Action:
@@ -131,7 +133,7 @@ def write_episode(episode: Episode, message: pb.Episode) -> None:
             write_budget(episode.budget, message.budget)
         for action in episode.actions:
             write_action(action, message.actions.add())
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise errors.BadRequestError(f"Cannot send this episode: {error}") from error
 
 
@@ -257,7 +259,7 @@ def error_message(error: errors.StepwireError) -> calls.Error:
     return calls.Error(
         code=_STATUS_CODES[error.code],
         reason=_REASONS.get(error.reason, calls.ERROR_REASON_UNSPECIFIED),
-        message=_cut(whole_text(str(error)), _ERROR_BYTES),
+        message=_cut(whole_text(str(error)).encode(), _ERROR_BYTES).decode(),
         retry_after_ms=round(error.retry_after * 1000),
     )
 
@@ -268,10 +270,9 @@ def read_error(message: calls.Error) -> errors.StepwireError:
     return kind(message.message, message.retry_after_ms / 1000)
 
 
-def _cut(text: str, most_bytes: int) -> str:
-    if len(text) <= most_bytes // 4:
-        return text
-    return text.encode()[:most_bytes].decode(errors="ignore")
+def _cut(text: bytes, most: int) -> bytes:
+    """UTF-8, cut between two characters."""
+    return text if len(text) <= most else text[:most].decode(errors="ignore").encode()
 
 
 def _read_map(entries: Any) -> dict[str, float]:

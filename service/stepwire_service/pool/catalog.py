@@ -15,7 +15,7 @@ from stepwire._text import shorten, suggest
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
 
-_seeds = random.SystemRandom()
+_seeds = random.Random()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class Catalog:
         if episode.HasField("seed"):
             wire.seed_number(episode.seed)
         elif may_draw_seed and not episode.actions:
-            episode.seed = _seeds.randrange(wire.SEED_LIMIT)
+            episode.seed = _seeds.getrandbits(53)
         else:
             raise BadRequestError("The episode needs its seed, which decides the case.")
         return env

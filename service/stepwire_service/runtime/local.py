@@ -106,8 +106,7 @@ class LocalSession:
             if on_partial:
                 on_partial(wire.read_observation(partial))
 
-        message = pb.Action()
-        wire.write_action(action, message)
+        message = pb.Action.FromString(wire.action_bytes(action))
         result = self._run(self._player.step(message, pass_on if on_partial else None))
         self._actions.append(action)
         return wire.read_result(result)

@@ -4,22 +4,19 @@ A breach raises ValueError or TypeError, which the player reports as the environ
 """
 
 import inspect
-import json
 import math
 from collections.abc import Callable
 from typing import Any
 
 from stepwire import Observation
-from stepwire._text import mapping_as_dict, whole_text
+from stepwire._text import json_writer, whole_text
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.env.outcome import Outcome
 from stepwire_service.runtime import digest
 
 OnPartial = Callable[[pb.Observation], None]
 
-_strict_json = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=mapping_as_dict
-).encode
+_strict_json = json_writer(allow_nan=False)
 
 
 def json_text(data: Any) -> str:
