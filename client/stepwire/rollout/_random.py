@@ -16,7 +16,7 @@ _SPAN = 100
 class RandomPolicy(Policy):
     """Calls tools at random, with arguments drawn from their schemas and words from the task.
 
-    Where there are no tools it says such words. The same seed and case give the same episode.
+    Where text is taken, it may say such words. The same seed and case give the same episode.
     """
 
     name = "random"
@@ -30,8 +30,7 @@ class RandomPolicy(Policy):
         rng = random.Random(f"{self._seed}/{case}/{turn.member}/{session.steps}")
         words = task.split() or ["word"]
         action: Action
-        if session.tools:
-            tool = rng.choice(session.tools)
+        if tool := rng.choice([*session.tools, *[None] * session.info.takes_text] or [None]):
             drawing = _Drawing(rng, words, tool.parameters.get("$defs", {}))
             action = ToolCall(tool.name, drawing.members(tool.parameters, 0))
         else:
