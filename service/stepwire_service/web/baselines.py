@@ -142,13 +142,7 @@ class Baselines:
     async def _play(self, job: Job, task: str, episode: Episode, policy: Policy) -> None:
         rollout = await play(job.visitor.patient_client, episode, policy)
         if rollout.grade is None:
-            job.log.append(f"ERROR {task}: {self._without_secrets(str(rollout.error))}")
+            job.log.append(f"ERROR {task}: {whole_text(str(rollout.error))}")
         else:
             job.scores[task] = rollout.grade.score
             job.log.append(f"SCORE {task}: {rollout.grade.score:.4f}")
-
-    def _without_secrets(self, error: str) -> str:
-        """An endpoint's refusal may quote the key, and any player can read this log."""
-        for secret in filter(None, (self._settings.baseline_url, self._settings.baseline_key)):
-            error = error.replace(secret, "[hidden]")
-        return whole_text(shorten(" ".join(error.split()), 500))

@@ -65,6 +65,10 @@ class Seat:
         async with self.visitor.client.resume(self.session.episode, record=False) as replayed:
             return await replayed.state()
 
+    async def close(self) -> None:
+        async with self._lock:
+            await self.session.close()
+
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Sole use of the session.
@@ -132,7 +136,7 @@ class Seats:
         self._seats[key] = seat = Seat(visitor, session, model, record)
         self._hold(key, seat, _size(session.observation) + len(session.system_prompt))
         if replaced:
-            await replaced.session.close()
+            await replaced.close()
         return seat
 
     async def step(
@@ -168,7 +172,7 @@ class Seats:
 
     async def leave(self, visitor: Visitor, name: str) -> None:
         if seat := self._forget((visitor, name)):
-            await seat.session.close()
+            await seat.close()
 
     async def close(self) -> None:
         await asyncio.gather(*(self.leave(*key) for key in list(self._seats)))

@@ -95,4 +95,5 @@ async def _of_live_session(visitor: Visitor, session_id: str) -> Story:
         wire.read_observation(state.opening.observation),
         steps,
         grade,
+        state.opening.task,
     )

@@ -11,9 +11,10 @@ _LEAST_GAP_SECONDS = 1.0
 
 
 class Rate(NamedTuple):
-    """A mean over the time between two readings, the later of them `age` seconds ago."""
+    """A mean over the time between two readings, taken `began` and `ended` seconds ago."""
 
-    age: float
+    began: float
+    ended: float
     steps: float
     resets: float
 
@@ -37,6 +38,7 @@ class Throughput:
             self._readings.append(_Reading(now, load.steps, load.resets))
         return [
             Rate(
+                min(now - before.uptime, WINDOW_SECONDS),
                 now - after.uptime,
                 (after.steps - before.steps) / (after.uptime - before.uptime),
                 (after.resets - before.resets) / (after.uptime - before.uptime),

@@ -131,20 +131,26 @@ async def tasks(visitor: Bearer) -> JSONResponse:
 
 @router.get("/health")
 async def health(site: TheSite, request: Request) -> JSONResponse:
-    """Whether the server is serving. Only the count of its sessions needs a token."""
-    serving, sessions = False, None
-    with contextlib.suppress(grpc.aio.AioRpcError):
-        check = site.health.Check(HealthCheckRequest(), timeout=_HEALTH_SECONDS)
-        serving = (await check).status == HealthCheckResponse.SERVING
-    if serving:
+    """ok, degraded if it plays and cannot record, or unavailable. Only the count needs a token."""
+    status, sessions = "unavailable", None
+    if await _is_serving(site, ""):
+        status = "ok" if await _is_serving(site, "stepwire.store") else "degraded"
         with contextlib.suppress(UnauthenticatedError, ForbiddenError):
             visitor = await site.visitors.identify(bearer_token(request))
             sessions = (await visitor.load()).sessions
-    status = "ok" if serving else "unavailable"
     return JSONResponse(
         {"status": status, "version": _VERSION, "active_sessions": sessions},
-        200 if serving else 503,
+        503 if status == "unavailable" else 200,
     )
+
+
+async def _is_serving(site: Site, service: str) -> bool:
+    request = HealthCheckRequest(service=service)
+    try:
+        reply = await site.health.Check(request, timeout=_HEALTH_SECONDS)
+    except grpc.aio.AioRpcError:
+        return False
+    return bool(reply.status == HealthCheckResponse.SERVING)
 
 
 def _seat(

@@ -1,6 +1,7 @@
 """What those clients send and expect, and how Stepwire's values translate to it."""
 
 import json
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
@@ -15,7 +16,7 @@ ENV = "dataops"
 Json: TypeAlias = dict[str, Any]
 
 _ROWS_SHOWN = 10
-_ID_MARK = "~"
+_EPISODE_SUFFIX = re.compile(r"~[0-9a-f]{12}$")
 
 
 class Reset(BaseModel):
@@ -102,11 +103,11 @@ def scores(episode: Episode, results: Sequence[StepResult]) -> list[float | None
 
 def new_episode_id(session_id: str) -> str:
     """A client keeps its session id through many episodes, and each is a session of its own."""
-    return f"{session_id}{_ID_MARK}{secrets.token_hex(6)}"
+    return f"{session_id}~{secrets.token_hex(6)}"
 
 
 def session_id_of(episode_id: str) -> str:
-    return episode_id.rpartition(_ID_MARK)[0] or episode_id
+    return _EPISODE_SUFFIX.sub("", episode_id)
 
 
 def _mistake(result: StepResult) -> Json:

@@ -88,7 +88,7 @@ def line_plot(
     height: int = 150,
     including: Sequence[Point] = (),
 ) -> Plot:
-    """Args: including: Points that the axes must reach, though they are not drawn."""
+    """A line for each series. The axes also reach the points in `including`."""
     points = [*including, *(point for line in series.values() for point in line)]
     x = Axis.over((x for x, _ in points), _LEFT, width - _RIGHT, ticks=8)
     y = Axis.over((y for _, y in points), height - _BOTTOM, _TOP, ticks=4)

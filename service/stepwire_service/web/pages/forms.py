@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, HTTPException, Request
+from starlette.requests import ClientDisconnect
 
 from stepwire import Tool, ToolCall
 
@@ -14,9 +15,11 @@ _PREFIX = "argument."
 
 
 async def _read_form(request: Request) -> Mapping[str, str]:
-    body = (await request.body()).decode(errors="replace")
     try:
+        body = (await request.body()).decode(errors="replace")
         pairs = parse_qsl(body, keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+    except ClientDisconnect:
+        raise HTTPException(400, "The form was cut short.") from None
     except ValueError:
         raise HTTPException(400, f"The form has over {_MOST_FIELDS} fields.") from None
     # A browser sends each line break as CRLF, whatever was typed.

@@ -29,9 +29,14 @@ async def live(request: Request, site: TheSite, visitor: Reader) -> Response:
         shards = await call(AdminServiceStub, "ListShards", admin.ListShardsRequest())
         listing = admin.ListSessionsRequest(limit=_SESSIONS_LISTED)
         sessions = await call(AdminServiceStub, "ListSessions", listing)
+    # Each rate is level over its span, which is long where nobody was looking.
     series = {
-        "Steps a second": [(-rate.age, rate.steps) for rate in rates],
-        "Resets a second": [(-rate.age, rate.resets) for rate in rates],
+        "Steps a second": [
+            (-ago, rate.steps) for rate in rates for ago in (rate.began, rate.ended)
+        ],
+        "Resets a second": [
+            (-ago, rate.resets) for rate in rates for ago in (rate.began, rate.ended)
+        ],
     }
     plots = [
         line_plot(title, "by seconds ago", {title: line}, width=560, including=[(-60, 0), (0, 0)])

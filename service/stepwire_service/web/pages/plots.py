@@ -8,13 +8,14 @@ from typing import Any
 from stepwire_service.web.pages.charts import Plot, Point, line_plot, step_plot
 from stepwire_service.web.stories import Story
 
+# Each axis reaches over the usual range, so that a steady patient's noise looks like noise.
 _VITALS = (
-    ("Heart rate", "a minute", {"hr": "rate"}),
-    ("Blood pressure", "mmHg", {"map": "mean", "sbp": "systolic", "dbp": "diastolic"}),
-    ("Oxygen saturation", "%", {"spo2": "SpO2"}),
-    ("Breathing rate", "a minute", {"rr": "rate"}),
-    ("Temperature", "°C", {"temp_c": "temperature"}),
-    ("Urine", "mL an hour", {"urine_ml_h": "urine"}),
+    ("Heart rate", "a minute", (60, 100), {"hr": "rate"}),
+    ("Blood pressure", "mmHg", (60, 120), {"map": "mean", "sbp": "systolic", "dbp": "diastolic"}),
+    ("Oxygen saturation", "%", (85, 100), {"spo2": "SpO2"}),
+    ("Breathing rate", "a minute", (10, 25), {"rr": "rate"}),
+    ("Temperature", "°C", (36, 39), {"temp_c": "temperature"}),
+    ("Urine", "mL an hour", (0, 100), {"urine_ml_h": "urine"}),
 )
 
 
@@ -41,10 +42,11 @@ def vitals(story: Story) -> list[Plot]:
     """For any environment whose observations hold a `minute` and `vitals`, as those of icu do."""
     by_minute = dict(_readings(story))
     plots = []
-    for title, unit, names in _VITALS:
+    for title, unit, usual, names in _VITALS:
         series = {name: line for key, name in names.items() if (line := _line(by_minute, key))}
         if series:
-            plots.append(line_plot(title, f"{unit}, by hour", series))
+            reach = [(0, value) for value in usual]
+            plots.append(line_plot(title, f"{unit}, by hour", series, including=reach))
     return plots
 
 

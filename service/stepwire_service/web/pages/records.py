@@ -61,7 +61,8 @@ async def leaderboard(request: Request, visitor: Reader, env: str = "", task: st
         board = found[0] if found else None
     if board:
         scores = [model.score for model in board.models]
-        axis = bar_axis(edge for score in scores for edge in (score.mean, score.low, score.high))
+        edges = (edge for score in scores for edge in (score.mean, score.low, score.high))
+        axis = bar_axis([1, *edges])
     return render(request, "leaderboard.html", boards=boards, board=board, axis=axis)
 
 
@@ -72,7 +73,7 @@ async def statistics(request: Request, visitor: Reader) -> Response:
     sections = []
     for (env, version), group in groupby(ordered, lambda row: (row.env, row.env_version)):
         rows = list(group)
-        scores = bar_axis(row.mean_score for row in rows)
+        scores = bar_axis([1, *(row.mean_score for row in rows)])
         sections.append((env, version, rows, scores, bar_axis(row.mean_steps for row in rows)))
     return render(
         request,
