@@ -22,6 +22,7 @@ _AWKWARD: dict[str, list[Any]] = {
     "object": [{}],
 }
 _AWKWARD_TEXTS = ["{", "null", "[" * 5000, "```", '{"name": 1}', "9" * 5000]
+_WRONG_TYPES: list[Any] = [None, "x", 1.5, [[]], {"x": None}]
 _MALFORMED = ["", "{", "[]", "null", '{"no_such_argument": 1}']
 
 
@@ -38,21 +39,21 @@ class RandomPlay:
         tool = self._rng.choice([*self._spec.tools.values(), *[None] * self._spec.takes_text])
         if tool is None:
             return self._phrase({})
-        self._root = tool.parameters
-        return ToolCall(tool.name, self._value(tool.parameters | {"type": "object"}))
+        self._root = {**tool.parameters, "type": "object"}
+        return ToolCall(tool.name, self._value(self._root))
 
     def awkward_actions(self) -> Iterator[Action]:
         """For each tool, malformed calls, and calls in which just one argument is unusual."""
         yield ToolCall("no_such_tool")
         yield from (*_AWKWARD["string"], *_AWKWARD_TEXTS)
         for tool in self._spec.tools.values():
-            self._root = tool.parameters
+            self._root = {**tool.parameters, "type": "object"}
             yield from (ToolCall(tool.name, text) for text in _MALFORMED)
-            for arguments in self._awkward(tool.parameters | {"type": "object"}):
+            for arguments in self._awkward(self._root):
                 yield ToolCall(tool.name, arguments)
             for name in tool.parameters.get("properties", ()):
-                for wrong in (None, "x", 1.5, [[]], {"x": None}):
-                    yield ToolCall(tool.name, self._value(tool.parameters) | {name: wrong})
+                for wrong in _WRONG_TYPES:
+                    yield ToolCall(tool.name, self._value(self._root) | {name: wrong})
 
     def read(self, *shown: str) -> None:
         text = " ".join(part[:_READ_CHARACTERS] for part in shown)

@@ -141,7 +141,8 @@ class StepwireVectorEnv(VectorEnv[Any, Any, Any]):
     def _observations(self) -> Any:
         space = self.single_observation_space
         seen = [lane.sight.observation for lane in self._lanes]
-        return concatenate(space, seen, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, seen, batch)
 
     def _one_each(self, items: Iterable[_T], noun: str) -> list[_T]:
         if len(found := list(items)) != self.num_envs:

@@ -99,6 +99,7 @@ def mistakes(subject: Subject) -> Verdict:
         for trace in _failures(subject.samples)
         if trace.failed_in == "step" and trace.policy != "reference"
     ]
+    explained = rewards(subject)[0] == "fail"
     tried = 0
     for first in {str(t.episode.config): t for t in reversed(subject.started)}.values():
         chooser = RandomPlay(subject.spec, random.Random(0))
@@ -107,7 +108,8 @@ def mistakes(subject: Subject) -> Verdict:
         tried += len(waiting)
         while waiting:
             trace = subject.play(first.episode, following(list(waiting)))
-            failed += [trace] if trace.failure else []
+            if trace.failure and not (explained and _NOT_FINITE.search(trace.failure)):
+                failed.append(trace)
             for _ in range(max(1, len(trace.episode.actions) + (trace.failed_in == "step"))):
                 waiting.popleft()
     if failed:

@@ -121,6 +121,8 @@ def command(name: str, folder: Path) -> None:
         )
     module = name.replace("-", "_").lower()
     title = "".join(word[:1].upper() + word[1:] for word in re.split("[-_]", name))
+    if re.search(rf"import .*\b{title}\b", _ENVIRONMENT.template):
+        title += "Task"
     files = {folder / f"{module}.py": _ENVIRONMENT, folder / f"test_{module}.py": _TEST}
     for path in files:
         if path.exists() or path.is_symlink():

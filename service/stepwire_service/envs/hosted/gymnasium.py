@@ -36,13 +36,13 @@ def host(target: str) -> type[Env]:
         raise ValueError(f"A server can render as ansi or rgb_array, not as {render_mode}.")
     with gymnasium.make(env_id, disable_env_checker=True, **settings.arguments) as sample:
         registered, action_space = sample.spec, sample.action_space
-        assert registered is not None
         manual = _manual(type(sample.unwrapped))
         original = {
             "observation_space": spaces.describe(sample.observation_space),
             "action_space": spaces.describe(action_space),
             "render_mode": render_mode,
         }
+    assert registered is not None
 
     class Config(Hosted.Config):
         model_config = ConfigDict(json_schema_extra={spaces.SCHEMA_KEY: original})

@@ -41,15 +41,12 @@ def json_schema(space: spaces.Space[Any]) -> dict[str, Any]:
 
 def _array(low: Any, high: Any) -> dict[str, Any]:
     if low.ndim == 0:
+        if low.dtype.kind == "b":
+            return {"type": "boolean"}
         kind = "number" if low.dtype.kind == "f" else "integer"
         ends = {"minimum": low, "maximum": high}
-        # Adding 0 makes a number of a bool.
-        return {"type": kind} | {
-            key: end.item() + 0 for key, end in ends.items() if np.isfinite(end)
-        }
-    if (
-        low.size > _LISTED_ITEMS
-    ):  # The widest bounds stand for all, and the exact ones are enforced.
+        return {"type": kind} | {key: end.item() for key, end in ends.items() if np.isfinite(end)}
+    if low.size > _LISTED_ITEMS:  # The widest bounds stand for all. The exact ones are enforced.
         return _row([_array(low.min(axis=0), high.max(axis=0))] * len(low))
     return _row(list(map(_array, low, high)))
 

@@ -29,7 +29,7 @@ def hosted_class(location: str, settings: Settings) -> type[Env]:
     maker, arguments = pkgutil.resolve_name(location), settings.arguments
     named_action = arguments.pop("action", None)
     factory = functools.partial(maker, **arguments)
-    original = maker if isinstance(maker, type) else _class_made_by(factory)
+    original: Any = maker if isinstance(maker, type) else _class_made_by(factory)
     if not issubclass(original, interfaces.Environment):
         raise TypeError(f"{location} is not an OpenEnv Environment, or a function that makes one.")
     inspect.signature(maker).bind(**arguments)
@@ -101,7 +101,7 @@ def _list_tools(factory: Callable[[], Any]) -> list[Any]:
     def ask() -> Any:
         sample = factory()
         try:
-            if step := async_form(type(sample), "step"):
+            if step := async_form(sample.__class__, "step"):
                 return asyncio.run(getattr(sample, step)(mcp_types.ListToolsAction()))
             return sample.step(mcp_types.ListToolsAction())
         finally:

@@ -1,0 +1,2 @@
+LIGHT_STACKS += gymnasium
+STACK_gymnasium := --editable '.[gymnasium]'

@@ -1,0 +1,80 @@
+"""Gymnasium environments with every kind of space, and with habits that real ones have."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+def nested_space():
+    return spaces.Dict(
+        [
+            ("word", spaces.Text(12, min_length=0, charset="ab]^-\\ é")),
+            ("choice", spaces.Discrete(3, start=-1)),
+            ("force", spaces.Box(np.float32([-1, 0]), np.float32([1, np.inf]))),
+            (
+                "pair",
+                spaces.Tuple([spaces.MultiBinary(3), spaces.MultiDiscrete([2, 5], start=[1, 0])]),
+            ),
+            ("counts", spaces.Box(0, 2**62, (2, 2), np.int64)),
+            ("level", spaces.Box(-1, 1, (), np.float64)),
+        ]
+    )
+
+
+class Everything(gym.Env):
+    """Shows each action back, beside an image and a large array."""
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+        self.action_space = nested_space()
+        self.observation_space = spaces.Dict(
+            action=nested_space(),
+            pixels=spaces.Box(0, 255, (16, 24, 3), np.uint8),
+            field=spaces.Box(-np.inf, np.inf, (40, 40), np.float32),
+        )
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.left = int((options or {}).get("steps", 4))
+        return self._observe(self.observation_space["action"].sample()), {"seed": seed}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.left -= 1
+        info = {
+            "mask": np.int8([1, 0]),
+            "odd": {"nan": float("nan"), "range": np.float16([-np.inf, 0.1]), "at": (1, (2,))},
+            "scalars": [np.float32(0.1), np.uint64(2**63), np.bool_(True)],
+            "empty": np.zeros((0, 3)),
+        }
+        return self._observe(action), np.float32(0.1), False, self.left == 0, info
+
+    def render(self):
+        return self.seen["pixels"][::-1]
+
+    def _observe(self, action):
+        self.seen = self.observation_space.sample() | {"action": action}
+        return self.seen
+
+
+class Fussy(gym.Env):
+    """Takes only 32-bit seeds, refuses action 1, and breaks on action 2."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Discrete(2**32)
+
+    def reset(self, *, seed=None, options=None):
+        np.random.RandomState(seed)
+        return seed, {}
+
+    def step(self, action):
+        if action:
+            raise (KeyError("That square is taken."), OSError("The disk is full."))[action - 1]
+        return 0, -1.0, False, False, {}
+
+
+gym.register("Everything-v0", Everything)
+gym.register("Fussy-v0", Fussy, max_episode_steps=3)
