@@ -19,7 +19,7 @@ _RESPOND = Tool(
 
 
 def offered_tools(info: EnvironmentInfo) -> tuple[Tool, ...]:
-    return info.tools or (_RESPOND,)
+    return (*info.tools, _RESPOND) if info.takes_text else info.tools
 
 
 def action_of(name: str, arguments: Mapping[str, Any] | str | None) -> Action:
