@@ -10,13 +10,10 @@ from stepwire.adapters import Source
 from stepwire.adapters.trl import prompts, reward_function
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
-source = Source(
-    env="structured",
-    model=MODEL,
-    config={"schema": SCHEMA, "formats": ["json"], "containers": ["markdown"], "think": "off"},
-)
+# A first lesson for a tiny model: write one fenced JSON object, and stop.
+ANSWER = {"formats": ["json"], "containers": ["markdown"], "think": "off"}
+source = Source(env="structured", model=MODEL, config={"schema": {"type": "object"}, **ANSWER})
 trainer = GRPOTrainer(
     model=MODEL,
     train_dataset=Dataset.from_list(prompts(source, range(16))),
@@ -26,7 +23,7 @@ trainer = GRPOTrainer(
         max_steps=3,
         num_generations=4,
         per_device_train_batch_size=4,
-        max_completion_length=32,
+        max_completion_length=40,
         logging_steps=1,
         save_strategy="no",
         report_to="none",

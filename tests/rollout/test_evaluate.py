@@ -40,6 +40,12 @@ async def test_structured_is_reported_by_format_container_mode_and_failed_stage(
         assert sum(figures.episodes for figures in kinds.values()) == 24
 
 
+async def test_a_failure_is_counted_under_its_format_and_at_no_stage(client, policy_for):
+    options = {"config": {"formats": ["xml"]}, "by": ("format", "stage"), "episodes": 1}
+    summary = await evaluate(client, "structured", policy_for(in_order(Refusal(401))), **options)
+    assert (summary.by["format"]["xml"].failed, summary.by["stage"]) == (1, {})
+
+
 async def test_a_resumed_evaluation_counts_earlier_cases_once(client, policy_for, tmp_path):
     policy = policy_for(one_reply_each([add(2), FINISH], Refusal(401), [add(4), FINISH]))
     for failed, mean in ((1, 2), (0, 3), (0, 3)):

@@ -30,7 +30,8 @@ class Rollout:
         ending: "stopped" (the policy had no more to say) and "context_full" are graded as they
             stood.
         grade: None if it failed, or is a sealed case.
-        details: The plain values at the top of the environment's state, at the end.
+        details: The plain values at the top of the environment's last state. If it failed or is
+            sealed, those of the task's data.
         tokens: Sequences to train on, given a tokenizer or the inference server's own ids.
     """
 
@@ -118,6 +119,7 @@ async def play(
     try:
         async with client.resume(episode, model=policy.name, record=record) as session:
             rollout.session_id = session.id
+            rollout.details = _plain_values(session.observation.data)
             try:
                 rollout.ending = await _converse(session, policy, member, rollout)
             finally:
@@ -178,9 +180,12 @@ async def _grade(session: "AsyncSession", credit: bool) -> Grade:
 
 async def _details(session: "AsyncSession") -> dict[str, Any]:
     try:
-        view = (await session.state()).data
+        return _plain_values((await session.state()).data)
     except StepwireError as error:  # The grade is known, and is worth more than its details.
         return {"state_error": str(error)}
+
+
+def _plain_values(view: Any) -> dict[str, Any]:
     if not isinstance(view, Mapping):
         return {}
     return {name: value for name, value in view.items() if not isinstance(value, dict | list)}

@@ -1,16 +1,18 @@
 """What `rollout` and `eval` share: choosing a policy, running it, and printing its figures."""
 
 import asyncio
+import contextlib
 import functools
 import signal
-from collections.abc import Callable, Coroutine, Mapping
+import sys
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from stepwire_service.cli import options
-from stepwire_service.cli.output import plain, print_table
+from stepwire_service.cli.output import plain, print_table, progress
 
 if TYPE_CHECKING:
     from stepwire.rollout import CallStyle, Figures, Policy, Summary
@@ -46,7 +48,8 @@ class PolicyChoice:
             from stepwire_service.runtime.loading import load_one
             from stepwire_service.runtime.reference import ReferencePolicy
 
-            return ReferencePolicy(load_one(self.reference_spec or env), self.datasets)
+            with contextlib.redirect_stdout(sys.stderr):
+                return ReferencePolicy(load_one(self.reference_spec or env), self.datasets)
         return OpenAIPolicy(
             self.model or "",
             self.base_url or "",
@@ -183,6 +186,13 @@ def run_to_the_end(work: Coroutine[Any, Any, _T]) -> _T:
         return asyncio.run(run())
     except asyncio.CancelledError:
         raise click.Abort from None
+
+
+@contextlib.contextmanager
+def progress_of(name: str, total: int) -> Iterator[Callable[[float], None]]:
+    """A progress bar, during which a reference's own prints stay out of the results."""
+    with progress(f"Playing {name}", total) as advance, contextlib.redirect_stdout(sys.stderr):
+        yield advance
 
 
 def print_summary(summary: "Summary", *, intervals: bool) -> None:

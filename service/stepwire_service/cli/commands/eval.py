@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from stepwire_service.cli import options, playing
-from stepwire_service.cli.output import plain, print_json, print_table, progress
+from stepwire_service.cli.output import plain, print_json, print_table
 
 _USUAL_EPISODES = 100
 _FIXED_BY_A_PANEL = ("tasks", "config", "max_steps", "budget", "split", "first_seed", "by", "dump")
@@ -97,7 +97,7 @@ async def _open(
         async with choice.build(env, concurrency) as policy:
             with (
                 Dump(dump, settings=settings) if dump else contextlib.nullcontext() as kept,
-                progress(f"Playing {env}", episodes) as advance,
+                playing.progress_of(env, episodes) as advance,
             ):
                 summary = await evaluate(
                     client,
@@ -136,7 +136,7 @@ async def _sealed(
         if run.panel.env != env:
             raise click.UsageError(plain(f"This run plays {run.panel.env}, not {env}."))
         left = run.panel.cases - run.dealt
-        with progress(f"Playing {run.panel.name}", min(left, episodes or left)) as advance:
+        with playing.progress_of(env, min(left, episodes or left)) as advance:
             run, failures = await evaluate_sealed(
                 client,
                 policy,

@@ -12,7 +12,7 @@ import click
 
 from stepwire import Budget, Episode, Split
 from stepwire_service.cli import options, playing
-from stepwire_service.cli.output import plain, print_json, progress
+from stepwire_service.cli.output import plain, print_json
 
 if TYPE_CHECKING:
     from stepwire.rollout import Case, Group, LengthPenalty, WandbLog
@@ -122,7 +122,7 @@ async def _collect(
         await stack.enter_async_context(policy)
         dump = stack.enter_context(Dump(out, settings=settings, groups_per_file=groups_per_file))
         log = stack.enter_context(_wandb_log(project, settings, by)) if project else None
-        advance = stack.enter_context(progress(f"Playing {env}", len(seeds)))
+        advance = stack.enter_context(playing.progress_of(env, len(seeds)))
 
         def is_new(case: "Case") -> bool:
             if earlier := case in dump:
