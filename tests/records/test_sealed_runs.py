@@ -56,6 +56,8 @@ async def test_defining_and_opening_are_safe_to_repeat_and_never_change_anything
     ):
         with pytest.raises(errors.NotFoundError):
             await asking
+    await evaluations.open_run(panel.name)
+    assert (await evaluations.close_run(run_id)).analysis.data["other_runs_of_panel"] == 1
     assert {name for name in vars(AsyncEvaluations) if name[0] != "_"} <= vars(Evaluations).keys()
 
 
@@ -150,6 +152,11 @@ async def test_a_run_meets_its_panel_only_once_every_case_is_dealt(guarded, play
 
 async def test_servers_that_share_a_store_agree_on_every_case(guarded):
     with start(guarded.store_url) as other:
+        async with sealed_run(guarded, "vault") as (_, here), connect(other, here.token) as there:
+            with pytest.raises(errors.UnknownEnvironmentError):
+                await there.reset("vault")
+            assert (await AsyncEvaluations(here).run()).dealt == 0
+
         async with sealed_run(guarded) as (_, here), connect(other, here.token) as there:
             case = await here.reset("probe")
             twin = await there.reset("probe", session_id=case.id)

@@ -143,6 +143,21 @@ def test_every_filter_pages_through_just_its_records(store, monkeypatch, worth_s
     assert not listed(store, env="gone")
 
 
+def test_a_record_that_arrives_late_is_found_by_when_it_ended(store):
+    for moment in (2000.0, 1000.0, 3000.0):
+        put(store, ended(FINISH, ended_at=moment))
+    assert [record.ended_at for record in listed(store, before=1500)] == [1000]
+    assert [record.ended_at for record in listed(store, since=1500)] == [3000, 2000]
+
+
+def test_servers_that_make_a_store_at_once_share_one_secret(store_url):
+    with ThreadPoolExecutor(6) as servers:
+        stores = list(servers.map(Store, [store_url] * 6))
+    assert len({store.derive("anything") for store in stores}) == 1
+    for store in stores:
+        store.close()
+
+
 def test_totals_match_the_records_before_and_after_a_prune(store):
     def check():
         records = listed(store)

@@ -38,7 +38,11 @@ def conclude(store: Store, run_id: str) -> None:
             return
         kept = sa.select(cases.c.number, cases.c.state, cases.c.failures, cases.c.grade)
         rows = db.execute(kept.where(cases.c.run_id == run_id).order_by(cases.c.number)).all()
-        text, key = json.dumps(_analysis(run, rows), indent=2), signing_key(store)
+        others = sa.select(sa.func.count()).where(
+            runs.c.panel == run.panel.name, runs.c.id != run_id
+        )
+        text = json.dumps(_analysis(run, rows, db.execute(others).scalar_one()), indent=2)
+        key = signing_key(store)
         signed = pb.SignedAnalysis(
             analysis_json=text,
             signature=key.sign(text.encode()),
@@ -80,7 +84,7 @@ def _drafts(store: Store, run: pb.Run, first: int, last: int) -> list[Draft]:
     return drafts
 
 
-def _analysis(run: pb.Run, rows: Sequence[Any]) -> dict[str, Any]:
+def _analysis(run: pb.Run, rows: Sequence[Any], other_runs: int) -> dict[str, Any]:
     graded = {
         row.number: wire.read_grade(episode_pb2.Grade.FromString(row.grade))
         for row in rows
@@ -97,6 +101,7 @@ def _analysis(run: pb.Run, rows: Sequence[Any]) -> dict[str, Any]:
         "verdict": "not met" if reasons else "met",
         "reasons": reasons,
         "panel": _described(panel),
+        "other_runs_of_panel": other_runs,
         "opened_at": _moment(run.opened_at),
         "closed_at": _moment(time.time()),
         "stepwire": version("stepwire"),

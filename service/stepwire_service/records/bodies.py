@@ -4,13 +4,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
-from google.protobuf.message import DecodeError
 
 from stepwire.errors import StoreFailedError
 from stepwire.v1 import records_pb2 as pb
 from stepwire_service.records.schema import parts
 
 _PARTS_A_QUERY = 8
+_CHECKSUM_BYTES = 4
 
 
 def _varint(number: int) -> bytes:
@@ -44,18 +44,23 @@ def serialized_steps(actions: Sequence[bytes], results: Sequence[bytes]) -> byte
 
 
 def pack(record: bytes) -> bytes:
-    """Compress a serialized Record. The result has a checksum, which `unpack` tests."""
+    """A serialized Record, deflated, behind a checksum of the deflated bytes."""
     # Setting up a full-size window takes longer than compressing a short record.
-    window_bits = min(max(len(record).bit_length(), 9), 15)
-    compressor = zlib.compressobj(1, zlib.DEFLATED, window_bits, window_bits - 7)
-    return compressor.compress(record) + compressor.flush()
+    window_bits = min(max(len(record).bit_length(), 9), zlib.MAX_WBITS)
+    compressor = zlib.compressobj(1, zlib.DEFLATED, -window_bits, window_bits - 7)
+    deflated = compressor.compress(record) + compressor.flush()
+    return _checksum(deflated) + deflated
 
 
 def unpack(body: bytes) -> pb.Record:
-    try:
-        return pb.Record.FromString(zlib.decompress(body))
-    except (zlib.error, DecodeError) as error:
-        raise damaged(str(error)) from error
+    checksum, deflated = body[:_CHECKSUM_BYTES], body[_CHECKSUM_BYTES:]
+    if not deflated or checksum != _checksum(deflated):
+        raise damaged("its body does not match its checksum")
+    return pb.Record.FromString(zlib.decompress(deflated, -zlib.MAX_WBITS))
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
 
 
 def damaged(how: str) -> StoreFailedError:

@@ -5,14 +5,14 @@ Each change is one transaction under the run's lock, so servers that share a sto
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
 from stepwire import wire
 from stepwire._text import shorten
-from stepwire.errors import RunOverError, SealedError, UnknownSessionError
+from stepwire.errors import RunOverError, SealedError, UnknownEnvironmentError, UnknownSessionError
 from stepwire.v1 import episode_pb2
 from stepwire.v1 import evaluation_pb2 as pb
 from stepwire_service.records.entries import ABANDONED, FINISHED, PLAYING, Case, case_episode
@@ -24,11 +24,18 @@ FAILURES_ALLOWED = 3
 """A failed step changes nothing, so without a limit it would be a free way to probe a case."""
 
 
-def deal(store: Store, run_id: str, session_id: str, env: str) -> tuple[Any, ...]:
-    """The Case of a session id. A new id is dealt the next one."""
+def deal(
+    store: Store, run_id: str, session_id: str, env: str, served: Mapping[str, int]
+) -> tuple[Any, ...]:
+    """The Case of a session id. A new id is dealt the next one, if its server can play it."""
     with _playing(store, run_id) as (db, run):
         if env not in ("", run.panel.env):
             raise SealedError(f"This run plays {run.panel.env}, and its token opens nothing else.")
+        if served.get(run.panel.env) != run.panel.env_version:
+            raise UnknownEnvironmentError(
+                f"This run plays version {run.panel.env_version} of {run.panel.env}, which this "
+                "server does not have."
+            )
         if not (row := _by_session(db, run_id, session_id)):
             if run.dealt == run.panel.cases:
                 raise RunOverError(f"The run has dealt all {run.dealt} of its cases.")

@@ -53,6 +53,7 @@ class Ledger:
         if tally is None:
             tally = self._tallies[names] = _Tally(key_of("tally", *names))
         tally.ids.append(record_id)
+        tally.lateness = max(tally.lateness, record_id - int(s.ended_at * 1e6))
         tally.terms.append((sign, s.steps, s.score, s.cost.severe, s.cost.other))
         for failed in mistakes:
             self._failures[s.owner, s.env, failed] += sign
@@ -65,7 +66,8 @@ class Ledger:
             insert = store.insert(tallies)
             new, old = insert.excluded, tallies.c
             changes = {name: old[name] + new[name] for name in TALLY_SUMS}
-            changes["newest"] = sa.case((new.newest > old.newest, new.newest), else_=old.newest)
+            for name in ("newest", "lateness"):
+                changes[name] = sa.case((new[name] > old[name], new[name]), else_=old[name])
             db.execute(insert.on_conflict_do_update(index_elements=["id"], set_=changes), rows)
             _drop_empty(db, tallies.c.episodes, rows)
         if rows := self._failure_rows():
@@ -95,6 +97,7 @@ class Ledger:
 class _Tally:
     def __init__(self, key: int) -> None:
         self.key = key
+        self.lateness = 0
         self.ids: list[int] = []
         self.terms: list[tuple[int, int, float, float, float]] = []
 
@@ -110,7 +113,8 @@ class _Tally:
             row["score_squared"] += sign * score * score
             row["severe_cost"] += sign * min(severe, _LARGEST_SUMMED)
             row["other_cost"] += sign * min(other, _LARGEST_SUMMED)
-        return row | {"id": self.key, "oldest": min(self.ids), "newest": max(self.ids)}
+        bounds = {"oldest": min(self.ids), "newest": max(self.ids), "lateness": self.lateness}
+        return row | bounds | {"id": self.key}
 
 
 def _drop_empty(db: sa.Connection, count: sa.Column[Any], rows: list[dict[str, Any]]) -> None:

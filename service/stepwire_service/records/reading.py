@@ -112,16 +112,18 @@ def _newest(
         sa.func.sum(tallies.c.episodes),
         sa.func.min(tallies.c.oldest),
         sa.func.max(tallies.c.newest),
-    )
-    count, oldest, newest = db.execute(totals.where(*_tally_conditions(where, owner))).one()
+        sa.func.max(tallies.c.lateness),
+    ).where(*_tally_conditions(where, owner))
+    count, oldest, newest, lateness = db.execute(totals).one()
     if not count:
         return []
     walk = count > _WORTH_SORTING and not where.session_id
     order = records.c.id if walk else records.c.id + 0
     tally = records.c.tally + 0 if walk or where.session_id else records.c.tally
     conditions = _conditions(where, owner, tally)
-    if where.since > 0:  # No id is less than the microsecond at which its episode ended.
-        oldest = max(oldest, int(min(where.since * 1e6, _LARGEST_ID)))
+    oldest = max(oldest, _microsecond(where.since))
+    if where.HasField("before"):
+        newest = min(newest, _microsecond(where.before) + lateness)
     conditions.append(order.between(oldest, min(newest, below - 1)))
     query = sa.select(records.c.id).where(*conditions).order_by(order.desc()).limit(limit)
     return list(db.execute(query).scalars())
@@ -195,6 +197,10 @@ def _remove_leftovers(db: sa.Connection, before: float) -> None:
     wanted = sa.exists().where(records.c.parts_key == parts.c.parts_key)
     db.execute(parts.delete().where(parts.c.stored_at < before, ~wanted))
     db.execute(forks.delete().where(forks.c.stored_at < before))
+
+
+def _microsecond(seconds: float) -> int:
+    return int(max(0, min(seconds * 1e6, _LARGEST_ID)))
 
 
 def _page_start(token: str, largest: int) -> int:

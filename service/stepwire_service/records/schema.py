@@ -87,6 +87,7 @@ parts = _table(
 forks = _table("forks", _key("id"), *_columns(sa.Double, "stored_at"))
 
 # Running totals over records that agree on these names, kept in the records' own transactions.
+# `oldest` and `newest` bound their ids, and `lateness` how far an id was moved up.
 TALLY_SUMS = ("episodes", "steps", "score", "score_squared", "severe_cost", "other_cost")
 tallies = _table(
     "tallies",
@@ -94,7 +95,7 @@ tallies = _table(
     *_columns(sa.Text, "env", "task", "model", "owner"),
     *_columns(sa.BigInteger, "env_version"),
     *_columns(sa.Boolean, "finished", "solved", "ranked"),
-    *_columns(sa.BigInteger, "oldest", "newest"),
+    *_columns(sa.BigInteger, "oldest", "newest", "lateness"),
     *_columns(sa.Double, *TALLY_SUMS),
 )
 

@@ -52,6 +52,7 @@ class Dealer:
         self._backroom = backroom
         self._roster = backroom.table.roster
         self._keeper = keeper
+        self._versions = {name: env.version for name, env in backroom.table.catalog.envs.items()}
         self._seats: dict[tuple[Caller, str], _Seat] = {}
         self._sweep_at = _FIRST_SWEEP
         self._tasks: set[asyncio.Task[None]] = set()
@@ -140,7 +141,8 @@ class Dealer:
     async def _reset(self, seat: _Seat, request: calls.ResetRequest) -> bytes:
         if not seat.table_id:  # A full server should refuse before it uses up a case.
             self._roster.require_room_for_session(0)
-        case = Case._make(await self._ask("deal", seat, seat.session_id, request.episode.env))
+        wanted = (seat.session_id, request.episode.env, self._versions)
+        case = Case._make(await self._ask("deal", seat, *wanted))
         if case.state == ABANDONED:
             raise closed_error(seat.session_id)
         opening = case.opening
