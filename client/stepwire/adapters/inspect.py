@@ -73,7 +73,8 @@ def sealed_task(source: Source, **options: Any) -> Task:
 @task
 def episodes(env: str, seeds: int = 20, **settings: Any) -> Task:
     """For `inspect eval stepwire/episodes -T env=NAME`. Other arguments are fields of Source."""
-    return episodes_task(Source(env=env, **{"split": "validation"} | settings), range(seeds))
+    settings.setdefault("split", "validation")
+    return episodes_task(Source(env=env, **settings), range(seeds))
 
 
 @task

@@ -94,7 +94,8 @@ def create_app(
 
     def route(path: str, method: str, answer: Callable[[Request], Awaitable[Any]]) -> Route:
         async def endpoint(request: Request) -> Response:
-            if refusal := await guard.validate_request(request, is_post=method == "POST"):
+            refusal: Response | None = await guard.validate_request(request, method == "POST")
+            if refusal:
                 return refusal
             try:
                 return JSONResponse(await answer(request))

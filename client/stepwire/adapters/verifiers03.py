@@ -43,7 +43,7 @@ class StepwireEnv(vf.MultiTurnEnv):
             **options,
         )
         self.source = source
-        self.rubric = _GradedOnly(rubrics=self.rubric.rubrics)
+        self.rubric: vf.RubricGroup = _GradedOnly(rubrics=self.rubric.rubrics)
 
     async def setup_state(self, state: vf.State) -> vf.State:
         case = state["info"]

@@ -1,10 +1,11 @@
 """The Atropos environment, with Atropos's own manager and API, and a scripted vLLM."""
 
-import asyncio
 import json
+import subprocess
+import sys
 
-import aiohttp
 import pytest
+import requests
 from atroposlib.api import app as trajectory_api
 from fastapi import FastAPI
 
@@ -12,7 +13,7 @@ from stepwire import EnvironmentFailedError, SealedError, ToolCall
 from stepwire.rollout import MASKED, Tokens, assistant_message
 from tests.adapters.characters import END, byte_tokenizer
 from tests.adapters.scenario import failing
-from tests.adapters.serving import serving
+from tests.adapters.serving import serving, wait_until, with_our_commands
 from tests.adapters.snippets import run_snippet
 
 pytestmark = pytest.mark.usefixtures("frees_sessions", "default_address")
@@ -28,7 +29,7 @@ class Inference:
 
     def __init__(self):
         self.app, self.actions, self.prompts, self.url = FastAPI(), (), [], ""
-        self.app.get("/health")(dict)
+        self.app.get("/health")(lambda: {})
         self.app.post("/generate")(self.generate)
 
     async def generate(self, request: dict):
@@ -50,9 +51,11 @@ async def make_env(inference, tmp_path):
     """The documented environment, with another source and limits."""
     TOKENIZER.save_pretrained(tmp_path)
 
-    def make(source, actions, api_url="http://127.0.0.1:1", **settings):
+    def make(source, actions, **settings):
         inference.actions, inference.prompts = actions, []
-        env = run_snippet("Atropos")["make_env"](str(tmp_path), f"{inference.url}/v1", api_url)
+        env = run_snippet("Atropos")["make_env"](
+            str(tmp_path), f"{inference.url}/v1", inference.url
+        )
         usual = {"group_size": 2, "max_token_length": 60_000, "max_reply_tokens": 4000}
         usual |= {"source": source or env.config.source, "max_turns": len(actions)}
         env.config = env.config.model_copy(update=usual | settings)
@@ -82,7 +85,10 @@ async def test_a_group_has_the_servers_scores_and_the_models_tokens(scenario, ma
     assert TOKENIZER.decode(ids) == rendered.removesuffix("\n")
 
 
-async def test_the_trainer_gets_a_batch(icu, make_env):
+def test_the_trainer_gets_a_batch_from_the_command(icu, inference, tmp_path, start_server):
+    server = start_server("--no-installed", "--env", "icu")  # Its own: the command is killed.
+    inference.actions = icu.actions
+    TOKENIZER.save_pretrained(tmp_path)
     trainer = {
         "wandb_group": "none",
         "wandb_project": "none",
@@ -94,21 +100,37 @@ async def test_the_trainer_gets_a_batch(icu, make_env):
         "num_steps": 100,
     }
     with serving(trajectory_api) as url:
-        env = make_env(
-            icu.source, icu.actions, url, first_seed=icu.seed, ensure_scores_are_not_same=False
-        )
-        env.max_num_workers = 1
-        async with aiohttp.ClientSession(url) as api, asyncio.timeout(200):
-            await api.post("/register", json=trainer)
-            manager = asyncio.create_task(env.env_manager())
-            while not (batch := (await (await api.get("/batch")).json())["batch"]):
-                assert not manager.done(), manager.exception()
-                await asyncio.sleep(0.02)
-        tasks = [manager, *env.workers]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    [group] = batch
+        env = {
+            "source": icu.source.model_dump(mode="json") | {"address": server.address},
+            "tokenizer_name": str(tmp_path),
+            "rollout_server_url": url,
+            "first_seed": icu.seed,
+            "group_size": 2,
+            "max_num_workers": 1,
+            "ensure_scores_are_not_same": False,
+        }
+        settings = {"env": env, "openai": {"base_url": f"{inference.url}/v1"}, "slurm": False}
+        (tmp_path / "icu.yaml").write_text(json.dumps(settings))
+        requests.post(f"{url}/register", json=trainer).raise_for_status()
+        command = [
+            sys.executable,
+            "-m",
+            "stepwire.adapters.atropos",
+            "serve",
+            "--config",
+            "icu.yaml",
+        ]
+        manager = subprocess.Popen(command, cwd=tmp_path, env=with_our_commands())
+
+        def batch():
+            assert manager.poll() is None
+            return requests.get(f"{url}/batch").json()["batch"]
+
+        try:
+            [group] = wait_until(batch)
+        finally:
+            manager.terminate()
+            manager.wait()
     icu.check(group["scores"][0], group["overrides"][0]["stepwire"])
     assert len(group["inference_logprobs"][0]) == len(group["tokens"][0])
 
