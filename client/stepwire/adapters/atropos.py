@@ -23,7 +23,8 @@ _UNTRAINED_LOGPROB = 1.0
 
 
 class StepwireEnvConfig(BaseEnvConfig):
-    source: Source = Field(description="The environment and its server.")
+    # Without a default, the command would demand a flag even when its file has the source.
+    source: Source = Field(default=Source(env="structured"), description="What to play.")
     first_seed: int = Field(default=0, description="Each group takes the next seed.")
     max_turns: int = Field(default=0, ge=0, description="Replies in a rollout. 0 is no limit.")
     max_reply_tokens: int = Field(default=1024, ge=1, description="Tokens in one reply.")
@@ -55,7 +56,7 @@ class StepwireEnv(BaseEnv):
         server = APIServerConfig(
             base_url="http://localhost:9001/v1", api_key="none", server_type="vllm"
         )
-        return StepwireEnvConfig(source=Source(env="structured")), [server]
+        return StepwireEnvConfig(), [server]
 
     async def setup(self) -> None:
         self.config.source.require_scores("Atropos")

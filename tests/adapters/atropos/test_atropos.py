@@ -29,7 +29,7 @@ class Inference:
 
     def __init__(self):
         self.app, self.actions, self.prompts, self.url = FastAPI(), (), [], ""
-        self.app.get("/health")(lambda: {})
+        self.app.get("/health")(lambda: "ok")
         self.app.post("/generate")(self.generate)
 
     async def generate(self, request: dict):
