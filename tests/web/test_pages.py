@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwire import AsyncClient, Tool, ToolCall
+from stepwire import AsyncClient, Attachment, Tool, ToolCall
 from stepwire.v1.admin_pb2 import GetLoadResponse
 from stepwire_service.web.pages import forms
 from stepwire_service.web.pages.charts import Axis
+from stepwire_service.web.pages.rendering import picture
 from stepwire_service.web.throughput import Throughput
 from tests.support.servers import clean_environment
 from tests.web.helpers import SCRIPT
@@ -69,6 +70,23 @@ async def test_whatever_a_model_or_user_wrote_is_escaped_on_every_page(site, htt
         assert html.escape(SCRIPT) in text
         assert "<script>" not in text
     assert "<script>" not in page(http, "/ui/stats")
+
+
+async def test_every_environment_can_be_read_played_and_replayed(site, http):
+    async with AsyncClient(site.address) as client:
+        envs = await client.environments()
+    for env in envs:
+        described = page(http, "/ui/environment", env=env.name)
+        assert all(f"<code>{tool.name}</code>" in described for tool in env.tools)
+        table = start(http, env=env.name, record="on")
+        assert http.post(f"{table}/step?index=1", data={"text": "Hello."}).status_code == 303
+        assert 'id="step-1"' in page(http, table)
+        assert 'id="step-1"' in page(http, "/ui/replay", session=table.rpartition("/")[2])
+
+
+def test_only_a_picture_that_can_hold_no_script_is_shown():
+    assert picture(Attachment("a", "image/png", b"abc")) == "data:image/png;base64,YWJj"
+    assert picture(Attachment("a", "image/svg+xml", SCRIPT.encode())) is None
 
 
 def test_a_form_sent_twice_plays_one_step(http):

@@ -5,13 +5,16 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 import trustme
 
 from stepwire import Client
 from stepwire.records import Records
 from stepwire_service.web import WebError, WebSettings, launch
+from tests.records.helpers import keeper_of
 from tests.support.servers import wait_until_gone
 from tests.web.helpers import JsonClient, WebServer, ok
 
@@ -62,6 +65,28 @@ def test_it_restarts_when_it_dies_and_stops_cleanly_with_the_server():
             assert Records(direct).of_session(client.id).summary.steps == 1
         with server.http() as http:
             assert ok(http.get(f"/replay/{client.id}"))["total_steps"] == 1
+
+
+@pytest.mark.slow
+def test_a_full_disk_shows_in_health_and_a_record_outlives_its_environment():
+    with WebServer(*LIGHT) as server, server.http() as http:
+        keeper = keeper_of(server)
+        limits = keeper.rlimit(psutil.RLIMIT_FSIZE)
+        keeper.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+        client = JsonClient(http)
+        assert client.step("submit")["done"]
+        while ok(http.get("/health"))["status"] != "degraded":
+            time.sleep(0.05)
+        keeper.rlimit(psutil.RLIMIT_FSIZE, limits)
+        while ok(http.get("/health"))["status"] != "ok":
+            time.sleep(0.05)
+        server.stop()
+
+        flags = ("--no-installed", "--env", "echo", "--data-dir", server.data_dir)
+        with WebServer(*flags) as later, later.http() as http:
+            assert "Credit cannot be shown" in http.get(f"/ui/replay?session={client.id}").text
+            assert ok(http.get(f"/replay/{client.id}"))["total_steps"] == 1
+            assert "No environment 'dataops'" in http.post("/reset").text
 
 
 async def test_a_busy_port_is_named():
