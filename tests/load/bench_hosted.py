@@ -7,6 +7,7 @@ out the action for an MCP environment. Each server runs environments in one proc
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import tempfile
 import time
@@ -19,11 +20,12 @@ from openenv.core.generic_client import GenericEnvClient
 from stepwire import AsyncClient, ToolCall
 from stepwire.adapters import Source
 from stepwire.adapters.gymnasium import StepwireVectorEnv
+from stepwire_service.runtime import LocalSession
 from tests.hosting.openenv import peer
 from tests.support.servers import ServerProcess
 
 EPISODE_STEPS = 50
-SCRIPTS = 16
+SCRIPTS = 4
 
 
 def cpu_seconds(pid):
@@ -32,8 +34,24 @@ def cpu_seconds(pid):
 
 
 def report(label, steps, seconds, server_seconds=None):
-    cost = "" if server_seconds is None else f"{server_seconds / steps * 1e6:8.0f} µs of server CPU"
+    cost = (
+        ""
+        if server_seconds is None
+        else f"{server_seconds / max(steps, 1) * 1e6:8.0f} µs of server CPU"
+    )
     print(f"  {label:<44}{steps / seconds:9,.0f} steps/s{cost}", flush=True)
+
+
+def accepted_calls(env, seed):
+    """A random episode without the calls that were refused, which OpenEnv's client would raise."""
+    calls = []
+    with LocalSession(env.spec, seed=seed, max_steps=10_000) as session:
+        for call in env.script(seed, 10 * EPISODE_STEPS):
+            if not session.step(call).observation.is_error:
+                calls.append(call)
+            if session.done or len(calls) == EPISODE_STEPS:
+                break
+    return calls
 
 
 async def on_openenv(env, url, scripts):
@@ -59,25 +77,30 @@ async def on_stepwire(client, name, scripts):
 
 
 async def measure(label, player, scripts, sessions, pid, seconds):
-    steps, running = 0, True
+    """The clock starts once every player has taken a step."""
+    steps, running, all_playing = 0, True, asyncio.Barrier(sessions + 1)
 
     async def play():
         nonlocal steps
-        episodes = itertools.takewhile(lambda _: running, itertools.cycle(enumerate(scripts)))
-        async for _ in player(episodes):
-            steps += 1
+        async with contextlib.aclosing(player(itertools.cycle(enumerate(scripts)))) as playing:
+            await anext(playing)
+            await all_playing.wait()
+            while running:
+                await anext(playing)
+                steps += 1
 
-    players = asyncio.gather(*(play() for _ in range(sessions)))
-    await asyncio.sleep(1)
-    steps, began, cpu = 0, time.perf_counter(), cpu_seconds(pid)
-    await asyncio.sleep(seconds)
-    report(label, steps, time.perf_counter() - began, cpu_seconds(pid) - cpu)
-    running = False
-    await players
+    async with asyncio.TaskGroup() as players:
+        for _ in range(sessions):
+            players.create_task(play())
+        await all_playing.wait()
+        began, cpu = time.perf_counter(), cpu_seconds(pid)
+        await asyncio.sleep(seconds)
+        report(label, steps, time.perf_counter() - began, cpu_seconds(pid) - cpu)
+        running = False
 
 
-async def bench_openenv(environments, server, options):
-    with peer.openenv_server(environments) as (process, urls):
+async def bench_openenv(scripts, server, options):
+    with peer.openenv_server(list(scripts)) as (process, urls):
         async with AsyncClient(server.address) as client:
             for env, url in urls.items():
                 name = env.spec.name
@@ -87,13 +110,12 @@ async def bench_openenv(environments, server, options):
                 print(
                     f"{name}: equal in {same} steps of {options.seeds} seeds. {sessions} at once:"
                 )
-                scripts = [env.script(seed, EPISODE_STEPS) for seed in range(SCRIPTS)]
                 sides = [("OpenEnv", partial(on_openenv, env, url), process.pid)]
                 for label, served in hosted_forms(env):
                     player = partial(on_stepwire, client, served.rpartition("name=")[2])
                     sides.append((label, player, server.process.pid))
                 for label, player, pid in sides:
-                    await measure(label, player, scripts, sessions, pid, options.seconds)
+                    await measure(label, player, scripts[env], sessions, pid, options.seconds)
 
 
 def hosted_forms(env):
@@ -133,10 +155,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         environments = [peer.write_template(folder)]
         environments += [peer.Published(*pair.split("=")) for pair in options.openenv]
+        scripts = {env: [accepted_calls(env, n) for n in range(SCRIPTS)] for env in environments}
         specs = [spec for env in environments for _, spec in hosted_forms(env)]
         flags = [f"--env={spec}" for spec in (*specs, "gymnasium:CartPole-v1")]
         with ServerProcess("--no-installed", "--shards=1", *flags, **peer.search_path()) as server:
-            asyncio.run(bench_openenv(environments, server, options))
+            asyncio.run(bench_openenv(scripts, server, options))
             bench_gymnasium(server, options.seconds)
 
 

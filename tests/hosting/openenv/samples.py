@@ -55,7 +55,7 @@ class Ledger(Environment):
 
 
 class Sleeper(Environment[Move, Total, State]):
-    """Has async forms, which are the ones to call."""
+    """Has async forms, which are the ones to call, and takes only 32-bit seeds."""
 
     SUPPORTS_CONCURRENT_SESSIONS = True
     state = State()
@@ -67,7 +67,7 @@ class Sleeper(Environment[Move, Total, State]):
         raise NotImplementedError
 
     async def reset_async(self, seed=None, **keywords):
-        self.total = seed % 10
+        self.total = seed.to_bytes(4)[-1] % 10
         return Total(total=self.total)
 
     async def step_async(self, action):

@@ -141,6 +141,11 @@ def test_it_plays_with_no_server():
         assert session.step(ToolCall("write", {"note": "a"})).reward == 1
 
 
+def test_a_seed_too_large_for_it_is_shortened():
+    with LocalSession(load_one(f"openenv:{SAMPLES}:Sleeper"), seed=2**40 + 7) as session:
+        assert session.observation.data["observation"]["total"] == 7
+
+
 def test_the_checker_says_that_it_may_be_declared_deterministic():
     findings = {finding.rule: finding for finding in assert_contract(f"openenv:{SAMPLES}:Notebook")}
     assert "may be declared deterministic" in findings["determinism"].explanation
