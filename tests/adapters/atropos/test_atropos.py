@@ -109,7 +109,8 @@ def test_the_trainer_gets_a_batch_from_the_command(icu, inference, tmp_path, sta
             "max_num_workers": 1,
             "ensure_scores_are_not_same": False,
         }
-        settings = {"env": env, "openai": {"base_url": f"{inference.url}/v1"}, "slurm": False}
+        model = {"model_name": str(tmp_path), "base_url": f"{inference.url}/v1"}
+        settings = {"env": env, "openai": model, "slurm": False}
         (tmp_path / "icu.yaml").write_text(json.dumps(settings))
         requests.post(f"{url}/register", json=trainer).raise_for_status()
         command = [
@@ -120,7 +121,7 @@ def test_the_trainer_gets_a_batch_from_the_command(icu, inference, tmp_path, sta
             "--config",
             "icu.yaml",
         ]
-        manager = subprocess.Popen(command, cwd=tmp_path, env=with_our_commands())
+        manager = subprocess.Popen(command, cwd=tmp_path, env=with_our_commands(HF_HUB_OFFLINE="1"))
 
         def batch():
             assert manager.poll() is None
