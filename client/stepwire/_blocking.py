@@ -107,6 +107,7 @@ class Session:
     system_prompt = _Mirror(lambda session: session.system_prompt)
     observation = _Mirror(lambda session: session.observation)
     max_steps = _Mirror(lambda session: session.max_steps)
+    task = _Mirror(lambda session: session.task)
     last_step = _Mirror(lambda session: session.last_step)
     info = _Mirror(lambda session: session.info)
     tools = _Mirror(lambda session: session.tools)

@@ -49,13 +49,15 @@ class Retries:
         self._give_up_at: float | None = None
         self._ceiling = _FIRST_PAUSE_SECONDS
 
-    async def pause(self, error: errors.StepwireError) -> None:
-        """Wait before the next try, or raise the error if the time is up."""
+    async def pause(
+        self, error: errors.StepwireError, instead: errors.StepwireError | None = None
+    ) -> None:
+        """Wait before the next try. If the time is up, raise the error, or the one given instead."""
         now = time.monotonic()
         if self._give_up_at is None:
             self._give_up_at = now + self._seconds
         pause = error.retry_after + _jitter.uniform(0, self._ceiling)
         if now + pause > self._give_up_at:
-            raise error
+            raise instead or error
         self._ceiling = min(self._ceiling * 2, _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(pause)

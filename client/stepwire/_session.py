@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from stepwire import errors, wire
 from stepwire._connection import OnPartial
-from stepwire._failures import TRANSIENT
+from stepwire._failures import UNREACHABLE
 from stepwire._tether import Tether
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -25,8 +25,10 @@ from stepwire.values import (
     revealed,
 )
 
-_IN_DOUBT = (*TRANSIENT, errors.DeadlineExceededError, errors.UnauthenticatedError)
-"""Failures that leave open whether some try of the step was applied."""
+_IN_DOUBT = (*UNREACHABLE, errors.DeadlineExceededError)
+"""Failures that leave open whether the step was applied."""
+_TURNED_AWAY = (errors.OverloadedError, errors.UnauthenticatedError)
+"""Failures that say that this try was not applied, and nothing of an earlier one."""
 _PARTIALS_HELD = 4096
 
 
@@ -40,6 +42,7 @@ class AsyncSession:
         system_prompt: The environment's instructions to the model. May be empty.
         observation: The task, before any action.
         max_steps: The step at which the episode is truncated.
+        task: The name of the environment's Task that the config amounts to. May be empty.
         last_step: The latest result, or None before the first.
     """
 
@@ -48,6 +51,7 @@ class AsyncSession:
         self.system_prompt = opening.system_prompt
         self.observation = wire.read_observation(opening.observation)
         self.max_steps = opening.max_steps
+        self.task = opening.task
         self.last_step = (
             wire.read_result(opening.last_step) if opening.HasField("last_step") else None
         )
@@ -220,11 +224,12 @@ class AsyncSession:
     ) -> StepResult:
         tether = self._tether
         call = partial(tether.stream_step_call if on_partial else tether.step_call, action)
+        tried_before = failure is None and self._unsettled is not None
         self._unsettled = action
         try:
             return self._accept(action, await tether.call(call, on_partial, failure))
         except errors.StepwireError as error:
-            if not isinstance(error, _IN_DOUBT):
+            if not isinstance(error, (_IN_DOUBT + _TURNED_AWAY) if tried_before else _IN_DOUBT):
                 self._unsettled = None
             raise
 

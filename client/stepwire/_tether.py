@@ -107,7 +107,7 @@ class Tether:
             make_call: Gives the call, which changes when the session is resumed.
             failure: How a first try, made without this method, ended.
         """
-        retries, forgotten = self.servers.retries(), False
+        retries, forgotten, unanswered = self.servers.retries(), False, None
         while True:
             if isinstance(failure, errors.UnknownSessionError) and not self.sealed:
                 if forgotten:
@@ -117,7 +117,10 @@ class Tether:
                 # A busy server that has the session is still the best place for it.
                 if self.adrift or isinstance(failure, errors.DrainingError):
                     note_failure(self.server, failure)
-                await retries.pause(failure)
+                if isinstance(failure, UNREACHABLE):
+                    unanswered = failure
+                # To end on OverloadedError would say that no try has run, which is no longer known.
+                await retries.pause(failure, instead=unanswered)
             elif failure:
                 raise failure
             try:

@@ -45,7 +45,11 @@ SPLITS: dict[Split, pb.Split.ValueType] = {
 SPLIT_NAMES: dict[int, Split] = {number: name for name, number in SPLITS.items()}
 SPLIT_NAMES[pb.SPLIT_UNSPECIFIED] = "train"
 
-_ERRORS = {kind.reason: kind for kind in errors.StepwireError.__subclasses__()}
+_ERRORS = {
+    kind.reason: kind
+    for kind in errors.StepwireError.__subclasses__()
+    if kind.__module__ == errors.__name__
+}
 _STATUS_CODES = {
     "UNKNOWN": 2,
     "INVALID_ARGUMENT": 3,
@@ -265,8 +269,10 @@ def error_message(error: errors.StepwireError) -> calls.Error:
 
 
 def read_error(message: calls.Error) -> errors.StepwireError:
-    """The typed error for a failed call. A reason from a newer server gives the root class."""
-    kind = _ERRORS.get(_REASON_NAMES.get(message.reason, ""), errors.StepwireError)
+    """The typed error for a failed call. A reason from a newer server gives a general one."""
+    unavailable = message.code == _STATUS_CODES["UNAVAILABLE"]
+    unknown = errors.UnavailableError if unavailable else errors.StepwireError
+    kind = _ERRORS.get(_REASON_NAMES.get(message.reason, ""), unknown)
     return kind(message.message, message.retry_after_ms / 1000)
 
 

@@ -89,6 +89,7 @@ async def test_action_logs_and_waiting_calls_are_bounded(start_probes, files):
             await session.step(large)
             with pytest.raises(OverloadedError, match="action logs"):
                 await session.step(large)
+            assert (await session.state()).steps == 3  # A refused step is not sent again.
 
         reset = reset_request()
         steps = [{"step": step_request(reset.session_id, add(), index)} for index in range(1, 9)]

@@ -36,10 +36,12 @@ class LocalServer:
             With none, every installed environment.
         datasets: Where each dataset is, by name.
         flags: Any other flags of `stepwire serve`.
+        variables: Environment variables for it, such as secrets to keep off its command line.
 
     Attributes:
         address: "127.0.0.1:PORT".
         announced: What it printed before it was ready, such as the address of its web view.
+        log_file: Where its log is, until it closes.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class LocalServer:
         shards: int = 1,
         datasets: Mapping[str, Any] | None = None,
         flags: Iterable[object] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         if _INSIDE in os.environ:
             raise RuntimeError(
@@ -55,14 +58,14 @@ class LocalServer:
                 'Put that under `if __name__ == "__main__":`.'
             )
         home = Path(tempfile.mkdtemp(prefix="stepwire-"))
-        self._log = home / "log"
+        self.log_file = home / "log"
         command = [sys.executable, "-P", "-m", "stepwire_service", "serve", "--port", "0"]
         command += ["--shards", str(shards), "--data-dir", str(home / "data")]
         command += ["--drain-timeout", "2", *(["--no-installed"] if envs else [])]
         command += [f"--dataset={name}={place}" for name, place in (datasets or {}).items()]
         try:
             command += [f"--env={_spec_of(env, home)}" for env in envs]
-            self._guardian = _start_guardian(home, [*command, *map(str, flags)])
+            self._guardian = _start_guardian(home, [*command, *map(str, flags)], variables or {})
         except BaseException:
             shutil.rmtree(home)
             raise
@@ -85,7 +88,12 @@ class LocalServer:
 
     def log(self) -> str:
         """What the running server has logged, with each environment's prints and tracebacks."""
-        return self._log.read_text(errors="replace")
+        return self.log_file.read_text(errors="replace")
+
+    def wait(self) -> None:
+        """Block until the server has ended, however that comes about."""
+        assert self._guardian.stdout is not None
+        self._guardian.stdout.read()
 
     def close(self) -> None:
         """Stop the server and delete its files. Closing again does nothing."""
@@ -93,7 +101,7 @@ class LocalServer:
         if os.getpid() == self._owner:  # A forked child's copy is not its to stop.
             with self._guardian as guardian:  # Leaving it closes the pipe, and waits.
                 guardian.terminate()
-            shutil.rmtree(self._log.parent, ignore_errors=True)
+            shutil.rmtree(self.log_file.parent, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self
@@ -113,7 +121,9 @@ class LocalServer:
         raise UnavailableError(f"The local server did not start.\n{self.log().strip()}")
 
 
-def _start_guardian(home: Path, command: list[str]) -> "subprocess.Popen[str]":
+def _start_guardian(
+    home: Path, command: list[str], given: Mapping[str, str]
+) -> "subprocess.Popen[str]":
     variables = {key: value for key, value in os.environ.items() if not key.startswith("STEPWIRE_")}
     # What this process can import, its shards can too.
     variables |= {_INSIDE: "1", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
@@ -125,7 +135,7 @@ def _start_guardian(home: Path, command: list[str]) -> "subprocess.Popen[str]":
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            env=variables,
+            env={**variables, **given},
             start_new_session=True,
         )
 

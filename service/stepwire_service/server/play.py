@@ -6,7 +6,7 @@ from collections import deque
 import grpc
 from google.protobuf.message import DecodeError
 
-from stepwire import BadRequestError, OverloadedError, StepwireError, wire
+from stepwire import BadRequestError, StepwireError, UnavailableError, wire
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.pool.session import GRADE, STEP, Caller
 from stepwire_service.server.access import Allowance, Context
@@ -47,7 +47,7 @@ class PlayStream:
         self._answered += 1
         if self._backlog_bytes > _BACKLOG_CEILING_BYTES and len(payload) > 1024:
             why = "The call ran, but too many replies are unread to hold this one. Repeat it."
-            kind, payload = "error", _serialized(OverloadedError(why, 0.1))
+            kind, payload = "error", _serialized(UnavailableError(why, 0.1))
         self._queue(tag, kind, payload)
 
     def fail(self, tag: int, error: StepwireError) -> None:

@@ -28,7 +28,7 @@ from stepwire_service.web.visitors import Visitor
 _NEW_SEAT_SHARE = 0.75  # The rest is kept so that episodes in play can finish.
 _OVERHEAD_BYTES = 1000
 _RETRY_SECONDS = 5.0
-_IN_DOUBT = (OverloadedError, DrainingError, UnavailableError, DeadlineExceededError)
+_IN_DOUBT = (DrainingError, UnavailableError, DeadlineExceededError)
 
 
 class Step(NamedTuple):
@@ -73,7 +73,7 @@ class Seat:
     async def turn(self) -> AsyncIterator[None]:
         """Sole use of the session.
 
-        Left to itself, a session sends a refused step again before its next call. Our caller was
+        Left to itself, a session sends an unanswered step again before its next call. Our caller was
         told that the step failed, so we ask the server where the episode stands instead.
         """
         async with self._lock:
