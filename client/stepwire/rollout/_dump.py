@@ -18,6 +18,7 @@ from stepwire.rollout._groups import Group
 
 Series: TypeAlias = Literal["groups", "dropped", "failed"]
 _SERIES = ("groups", "dropped", "failed")
+_SETTINGS = "stepwire-dump.json"
 _OPENING = b'{"key":"'
 _KEY = re.compile(re.escape(_OPENING) + b'([0-9a-f]+)"')
 
@@ -92,7 +93,7 @@ class Dump:
         self.close()
 
     def _keep_settings(self, settings: Mapping[str, Any]) -> None:
-        path, text = self.folder / "settings.json", json.dumps(settings, default=mapping_as_dict)
+        path, text = self.folder / _SETTINGS, json.dumps(settings, default=mapping_as_dict)
         if not self._keys or not path.exists():  # Until something is played, nothing can clash.
             path.write_text(text + "\n")
             return
