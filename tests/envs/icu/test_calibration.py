@@ -11,7 +11,7 @@ from stepwire_service.envs.icu.calibration.__main__ import main
 from stepwire_service.envs.icu.calibration.targets import TARGETS, markdown, measure
 
 MANUAL = Path(__file__).parents[3] / "docs" / "icu.md"
-# Two older ceilings that cannot be met together with the mortality of sepsis. The manual says why.
+# The manual lists these two rows, and says why they miss.
 KNOWN_MISSES = {"sofa_0_6", "sofa_7_9"}
 
 
