@@ -52,7 +52,7 @@ class Retries:
     async def pause(
         self, error: errors.StepwireError, instead: errors.StepwireError | None = None
     ) -> None:
-        """Wait before the next try. If the time is up, raise the error, or the one given instead."""
+        """Wait before the next try. If the time is up, raise the error, or `instead`."""
         now = time.monotonic()
         if self._give_up_at is None:
             self._give_up_at = now + self._seconds

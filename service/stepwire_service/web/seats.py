@@ -73,8 +73,8 @@ class Seat:
     async def turn(self) -> AsyncIterator[None]:
         """Sole use of the session.
 
-        Left to itself, a session sends an unanswered step again before its next call. Our caller was
-        told that the step failed, so we ask the server where the episode stands instead.
+        Left to itself, a session sends an unanswered step again before its next call. Our caller
+        was told that the step failed, so we ask the server where the episode stands instead.
         """
         async with self._lock:
             if self._in_doubt and not self.done:

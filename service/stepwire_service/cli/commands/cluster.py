@@ -1,0 +1,62 @@
+"""`stepwire cluster`"""
+
+import contextlib
+import signal
+import time
+from pathlib import Path
+
+import click
+
+_POLL_SECONDS = 1.0
+
+
+@click.command("cluster")
+@click.option("--servers", type=click.IntRange(min=1), required=True, help="How many to keep up.")
+@click.option("--shards", type=click.IntRange(min=1), default=2, help="Shards for each server.")
+@click.option(
+    "--store", required=True, envvar="STEPWIRE_STORE", metavar="URL", help="Their PostgreSQL."
+)
+@click.option("--token", required=True, envvar="STEPWIRE_TOKEN", help="The operator's token.")
+@click.option("--ray-address", default="auto", help="The Ray cluster to join.")
+@click.option(
+    "--address-file",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Keep the current addresses in this file, one to a line.",
+)
+@click.argument("serve_flags", nargs=-1, metavar="[-- SERVE FLAGS]")
+def command(
+    servers: int,
+    shards: int,
+    store: str,
+    token: str,
+    ray_address: str,
+    address_file: Path | None,
+    serve_flags: tuple[str, ...],
+) -> None:
+    """Keep servers running on a Ray cluster, until SIGTERM or Ctrl-C.
+
+    It prints their addresses, and prints them again whenever they change.
+    """
+    from stepwire_service.cluster import Cluster, joined
+
+    with (
+        joined(ray_address),
+        Cluster(servers, store=store, shards=shards, token=token, flags=serve_flags) as cluster,
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        announced = None
+        while True:
+            if (addresses := cluster.addresses.now()) != announced:
+                announced = addresses
+                if address_file:
+                    _replace(address_file, "".join(f"{address}\n" for address in addresses))
+                click.echo(f"listening on {','.join(addresses)}")
+            time.sleep(_POLL_SECONDS)
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write a file so that no reader sees half of it."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(text)
+    draft.replace(path)
