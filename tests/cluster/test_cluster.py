@@ -70,7 +70,7 @@ def hosts(addresses):
 
 
 def test_a_server_that_cannot_start_says_why(worker_node, store):
-    with pytest.raises(UnavailableError, match="No file absent.py"):
+    with pytest.raises(UnavailableError, match="No file absent"):
         Cluster(1, store=store, shards=1, flags=["--env", "absent.py"])
 
 

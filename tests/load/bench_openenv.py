@@ -49,10 +49,18 @@ def openenv_worker(python, websocket_layer):
             worker.kill()
 
 
-def run_client(python, system, workload, address, sessions, seconds):
-    module = f"tests.load.peers.{system}_client"
-    command = [python, "-m", module, workload, address, str(sessions), str(seconds)]
-    return json.loads(subprocess.check_output(command, env=os.environ | QUIET))
+@contextlib.contextmanager
+def client_process(python, system):
+    """Yields a function that runs one workload in a process that has only that system's client."""
+
+    def run(*workload):
+        print(json.dumps(workload), file=client.stdin, flush=True)
+        return json.loads(client.stdout.readline())
+
+    command = [python, "-m", f"tests.load.peers.{system}_client"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | QUIET, **pipes) as client:
+        yield run
 
 
 def compare(openenv_python, rounds, seconds):
@@ -60,8 +68,10 @@ def compare(openenv_python, rounds, seconds):
     samples = defaultdict(list)
     with contextlib.ExitStack() as running:
         address = running.enter_context(ServerProcess()).address
+        ours = running.enter_context(client_process(sys.executable, "stepwire"))
+        theirs = running.enter_context(client_process(openenv_python, "openenv"))
         runs = [
-            ("Stepwire", sys.executable, "stepwire", workload, address, sessions)
+            ("Stepwire", ours, workload, address, sessions)
             for workload, counts in (
                 ("step", SESSIONS),
                 ("step_many", SESSIONS[1:]),
@@ -73,11 +83,11 @@ def compare(openenv_python, rounds, seconds):
         for setup, layers in OPENENV_SETUPS.items():
             urls = [running.enter_context(openenv_worker(openenv_python, x)) for x in layers]
             work = [*(("step", sessions) for sessions in SESSIONS), ("open_and_close", 256)]
-            runs += [(setup, openenv_python, "openenv", w, ",".join(urls), n) for w, n in work]
+            runs += [(setup, theirs, w, ",".join(urls), n) for w, n in work]
         runs.sort(key=lambda run: run[-1])
         with progress("Comparing", rounds * len(runs)) as advance:
-            for name, python, system, workload, where, sessions in runs * rounds:
-                figures = run_client(python, system, workload, where, sessions, seconds)
+            for name, client, workload, where, sessions in runs * rounds:
+                figures = client(workload, where, sessions, seconds)
                 samples[name, workload, sessions].append(figures)
                 advance(1)
     return samples

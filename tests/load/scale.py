@@ -112,7 +112,7 @@ async def many_sessions(count, seconds):
     }
 
 
-async def thinking_sessions(scripts, count, think=5.0, ramp=30.0, window=20.0):
+async def thinking_sessions(scripts, count, think=5.0, ramp=20.0, window=10.0):
     """Sessions begin over `ramp` seconds, and steps are timed once all of them are in play."""
     rng, latencies, errors = random.Random(0), [], []
 

@@ -9,8 +9,9 @@ import pytest
 import sqlalchemy as sa
 
 from stepwire import BadRequestError, NotFoundError, StoreFailedError
+from stepwire import _intervals as intervals
 from stepwire.v1 import records_pb2 as pb
-from stepwire_service.records import intervals, reading, schema, standings
+from stepwire_service.records import reading, schema, standings
 from stepwire_service.records.entries import Fork
 from stepwire_service.records.store import Store
 from stepwire_service.records.writing import write

@@ -1,15 +1,13 @@
 """What many rollouts come to."""
 
-import math
-import statistics
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
-_T_FOR_FEW = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764}
+from stepwire import _intervals
+
 _ERRORS_KEPT = 20
 
 
@@ -97,31 +95,9 @@ class Tally:
 
 def interval(scores: Sequence[float]) -> Interval:
     """Wilson's interval if every score is 0 or 1, and otherwise Student's."""
-    count, mean = len(scores), statistics.fmean(scores)
-    if count < 2:
-        return Interval(mean, None, None)
-    if set(scores) <= {0, 1}:
-        pull = _Z**2 / count
-        centre = (mean + pull / 2) / (1 + pull)
-        reach = math.sqrt(pull * (mean * (1 - mean) + pull / 4)) / (1 + pull)
-        return Interval(
-            mean, 0.0 if mean == 0 else centre - reach, 1.0 if mean == 1 else centre + reach
-        )
-    reach = _t_quantile(count - 1) * statistics.stdev(scores) / math.sqrt(count)
-    return Interval(mean, mean - reach, mean + reach)
-
-
-def _t_quantile(freedom: int) -> float:
-    """Student's 97.5th percentile, by the Cornish-Fisher expansion, to within 0.001."""
-    if freedom in _T_FOR_FEW:
-        return _T_FOR_FEW[freedom]
-    terms = (
-        (_Z**3 + _Z) / 4,
-        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
-    )
-    return _Z + math.fsum(term / freedom**power for power, term in enumerate(terms, 1))
+    if len(scores) > 1 and set(scores) <= {0, 1}:
+        return Interval(**_intervals.of_share(round(sum(scores)), len(scores)))
+    return Interval(**_intervals.of_values(scores))
 
 
 class _Sums:

@@ -10,9 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from stepwire import Cost, Grade, wire
+from stepwire import _intervals as intervals
 from stepwire.v1 import episode_pb2
 from stepwire.v1 import evaluation_pb2 as pb
-from stepwire_service.records import intervals
 from stepwire_service.records.cases import bare_episode, steps_of
 from stepwire_service.records.drafts import Draft
 from stepwire_service.records.entries import FINISHED, RUN_OWNER_PREFIX, Ended

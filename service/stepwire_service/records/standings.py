@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from stepwire import _intervals as intervals
 from stepwire.v1 import records_pb2 as pb
-from stepwire_service.records import intervals
 from stepwire_service.records.ledger import board_key, failure_scope
 from stepwire_service.records.reading import summaries
 from stepwire_service.records.schema import TALLY_SUMS, failures, records, storable, tallies

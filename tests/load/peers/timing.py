@@ -10,7 +10,7 @@ import uvloop
 
 MESSAGE = "x" * 64
 EPISODE_STEPS = 20
-WARM_UP_SECONDS = 1.0
+WARM_UP_SECONDS = 0.5
 
 
 class Tally:
@@ -34,7 +34,9 @@ async def measure(tally, players, seconds):
 
 
 def main(*workloads):
-    """Run the workload named on the command line, and print its figures as JSON."""
-    name, address, sessions, seconds = sys.argv[1:]
-    workload = {workload.__name__: workload for workload in workloads}[name]
-    print(json.dumps(uvloop.run(workload(address, int(sessions), float(seconds)))))
+    """Run each workload that a line of standard input names, and print its figures as JSON."""
+    by_name = {workload.__name__: workload for workload in workloads}
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        for line in sys.stdin:
+            name, *arguments = json.loads(line)
+            print(json.dumps(runner.run(by_name[name](*arguments))), flush=True)

@@ -36,7 +36,8 @@ def of_share(hits: int, count: int) -> Estimate:
     share, weight = hits / count, _Z * _Z / count
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight * weight / 4) / (1 + weight)
-    return Estimate(mean=share, low=max(centre - margin, 0.0), high=min(centre + margin, 1.0))
+    low, high = centre - margin if hits else 0.0, centre + margin if hits < count else 1.0
+    return Estimate(mean=share, low=low, high=high)
 
 
 def student_t(freedom: int) -> float:
