@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from stepwire import Client
+from stepwire.adapters import Source
 from tests.adapters.scenario import Scenario, SealedRun, live_sessions
 from tests.support import servers
 
@@ -62,3 +63,9 @@ def default_address(server, monkeypatch):
 @pytest.fixture
 def sealed_run(server):
     return SealedRun(server.address)
+
+
+@pytest.fixture
+def picture(start_server):
+    server = start_server("--no-installed", "--env", "tests/adapters/picture.py")
+    return Source(env="picture", address=server.address)

@@ -8,6 +8,7 @@ from inspect_ai.solver import generate
 from stepwire import BadRequestError, SealedError, ToolCall
 from stepwire.adapters import Source
 from stepwire.adapters.inspect import episodes_task, sealed_task
+from tests.adapters.picture import PIXEL
 from tests.adapters.scenario import SealedRun, failing
 from tests.adapters.serving import run_shell
 from tests.adapters.snippets import run_snippet, snippet
@@ -73,6 +74,11 @@ def test_a_malformed_call_uses_a_step(server, evaluate):
     log = evaluate(episodes_task(source, [1]), [ToolCall("nope"), ToolCall("add", {"amount": "x"})])
     [score] = log.samples[0].scores.values()
     assert (score.value["steps"], score.value["truncated"]) == (2, 1)
+
+
+def test_an_image_reaches_the_prompt(picture, evaluate):
+    assert evaluate(episodes_task(picture, [1]), ["A pixel."]).status == "success"
+    assert evaluate.shown[0]["content"][1]["image"] == f"data:image/png;base64,{PIXEL}"
 
 
 def test_a_failure_has_no_score(server, evaluate):

@@ -14,6 +14,7 @@ from stepwire import Client as StepwireClient
 from stepwire import ToolCall
 from stepwire.adapters import Source
 from stepwire.adapters.mcp import create_app, episode_server
+from tests.adapters.picture import PIXEL
 from tests.adapters.scenario import failing, live_sessions
 from tests.adapters.serving import serving
 from tests.adapters.snippets import run_snippet
@@ -112,6 +113,12 @@ async def test_in_process_with_data_and_attachments(server):
         result = await agent.call_tool("mirror", {"data": {"n": 1}})
     assert result.structured_content == {"n": 1}
     assert base64.b64decode(result.content[1].resource.blob) == bytes(range(256))
+
+
+async def test_an_image_reaches_the_prompt(picture):
+    async with await picture.open() as trial, Client(episode_server(trial)) as agent:
+        image = (await agent.get_prompt("task")).messages[1].content
+    assert (image.type, image.data) == ("image", PIXEL)
 
 
 async def test_over_stdio(icu):
