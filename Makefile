@@ -14,7 +14,7 @@ demo: .venv/.has-core
 	@$(BIN)/python client/examples/demo.py
 
 test: .venv/.has-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-slow: .venv/.has-dev
 	$(BIN)/pytest -n 2 -m slow --timeout 3600 $(ARGS)

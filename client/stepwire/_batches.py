@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
 
+from stepwire import wire
 from stepwire._session import AsyncSession
 from stepwire.errors import BadRequestError, StepwireError
 from stepwire.values import Action, StepResult
@@ -23,27 +24,27 @@ async def step_all(
 ) -> list[StepResult | StepwireError]:
     """Send every step at once and read the replies in order, with a task only for the troubled."""
     outcomes: list[Any] = []
-    sent: dict[int, tuple[AsyncSession, Action, asyncio.Future[Any]]] = {}
+    sent: dict[int, tuple[AsyncSession, bytes, asyncio.Future[Any]]] = {}
     troubled: dict[int, asyncio.Task[StepResult | StepwireError]] = {}
     try:
         for place, (session, action) in enumerate(moves):
             outcomes.append(None)
             try:
-                reply = session._send_step(action)
+                reply = session._send_step(serialized := wire.action_bytes(action))
             except (StepwireError, TypeError) as error:
                 outcomes[place] = BadRequestError(str(error))
                 continue
             if reply is None:
                 troubled[place] = asyncio.create_task(or_error(session.step(action)))
             else:
-                sent[place] = session, action, reply
+                sent[place] = session, serialized, reply
 
-        for place, (session, action, reply) in list(sent.items()):
+        for place, (session, serialized, reply) in list(sent.items()):
             try:
-                outcomes[place] = session._accept(action, await reply)
-            except StepwireError:
+                outcomes[place] = session._accept(serialized, await reply)
+            except StepwireError as failure:
                 troubled[place] = asyncio.create_task(
-                    or_error(session._collect_step(action, reply))
+                    or_error(session._recover_step(serialized, failure))
                 )
                 del sent[place]
                 await asyncio.sleep(0)  # Once it has begun, it ends the turn even if cancelled.

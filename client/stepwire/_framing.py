@@ -1,6 +1,6 @@
-"""Protobuf's framing, for the call that carries every step.
+"""Protobuf's framing, for the few fields that every step has.
 
-Serialized fields can be joined to make a message, so a call is put together from bytes that
+Serialized fields can be joined to make a message, so a step is put together from bytes that
 already exist. Building it as a message object takes twice as long.
 """
 
@@ -10,7 +10,7 @@ _REMEMBERED = 1 << 14
 class _Varints(dict[int, bytes]):
     def __missing__(self, number: int) -> bytes:
         if number >= _REMEMBERED:
-            return b"%c%c%b" % (number & 127 | 128, number >> 7 & 127 | 128, self[number >> 14])
+            return bytes((number & 127 | 128, number >> 7 & 127 | 128)) + self[number >> 14]
         self[number] = bytes([number] if number < 128 else [number & 127 | 128, number >> 7])
         return self[number]
 
@@ -21,10 +21,10 @@ VARINT = _Varints()
 
 def field(number: int, payload: bytes) -> bytes:
     """A string or a message, as the field with this number."""
-    return b"%b%b%b" % (VARINT[number << 3 | 2], VARINT[len(payload)], payload)
+    return b"".join((VARINT[number << 3 | 2], VARINT[len(payload)], payload))
 
 
 def tagged(tag: int, body: bytes) -> bytes:
     """One entry of a PlayRequest, from a serialized Call with no tag."""
     encoded = VARINT[tag]
-    return b"\x0a%b\x08%b%b" % (VARINT[1 + len(encoded) + len(body)], encoded, body)
+    return b"".join((b"\x0a", VARINT[1 + len(encoded) + len(body)], b"\x08", encoded, body))

@@ -56,7 +56,7 @@ class AsyncSession:
             wire.read_result(opening.last_step) if opening.HasField("last_step") else None
         )
         self._tether = tether
-        self._unsettled: Action | None = None
+        self._unsettled: bytes | None = None
         self._busy = False
         self._next_in_line: list[asyncio.Future[None]] = []
         self._closed = False
@@ -109,11 +109,17 @@ class AsyncSession:
         A step that timed out or was cancelled may still be applied. Calling again with the same
         action is a retry, and gives that step's result. Any other call first settles that step.
         """
-        reply = self._send_step(action) if timeout is None else None
-        if reply is not None:
-            return await self._collect_step(action, reply)
-        async with self._turn(timeout):
-            return await self._step_in_turn(action)
+        serialized = wire.action_bytes(action)
+        reply = self._send_step(serialized) if timeout is None else None
+        if reply is None:
+            async with self._turn(timeout):
+                return await self._step_in_turn(serialized)
+        try:
+            return self._accept(serialized, await reply)
+        except errors.StepwireError as failure:
+            return await self._deliver(serialized, None, failure)
+        finally:
+            self._end_turn()
 
     async def stream(
         self, action: Action, *, timeout: float | None = None
@@ -130,7 +136,7 @@ class AsyncSession:
 
         async def step() -> StepResult:
             async with self._turn(timeout):
-                return await self._step_in_turn(action, on_partial)
+                return await self._step_in_turn(wire.action_bytes(action), on_partial)
 
         stepping = asyncio.create_task(step())
         stepping.add_done_callback(lambda _: events.put_nowait(None))
@@ -188,7 +194,7 @@ class AsyncSession:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} of {self.info.name}, {self.steps} steps>"
 
-    def _send_step(self, action: Action) -> asyncio.Future[calls.Reply] | None:
+    def _send_step(self, action: bytes) -> asyncio.Future[calls.Reply] | None:
         """Take the turn and send a step, unless something must come first."""
         tether = self._tether
         if self._busy or self._closed or self._unsettled is not None:
@@ -199,31 +205,26 @@ class AsyncSession:
         self._busy, self._unsettled = True, action
         return reply
 
-    async def _collect_step(self, action: Action, reply: asyncio.Future[calls.Reply]) -> StepResult:
-        """Finish what `_send_step` began."""
+    async def _recover_step(self, action: bytes, failure: errors.StepwireError) -> StepResult:
+        """Finish a step that `_send_step` began, and whose first try failed."""
         try:
-            return self._accept(action, await reply)
-        except errors.StepwireError as failure:
             return await self._deliver(action, None, failure)
         finally:
             self._end_turn()
 
-    async def _step_in_turn(
-        self, action: Action, on_partial: OnPartial | None = None
-    ) -> StepResult:
-        wire.action_bytes(action)  # What cannot be sent must not be left unsettled.
+    async def _step_in_turn(self, action: bytes, on_partial: OnPartial | None = None) -> StepResult:
         if action != self._unsettled:
             await self._settle()
         return await self._deliver(action, on_partial)
 
     async def _deliver(
         self,
-        action: Action,
+        action: bytes,
         on_partial: OnPartial | None = None,
         failure: errors.StepwireError | None = None,
     ) -> StepResult:
         tether = self._tether
-        call = partial(tether.stream_step_call if on_partial else tether.step_call, action)
+        call = partial(tether.step_call, action, stream=bool(on_partial))
         tried_before = failure is None and self._unsettled is not None
         self._unsettled = action
         try:
@@ -239,7 +240,7 @@ class AsyncSession:
             with contextlib.suppress(errors.EnvironmentFailedError, errors.EpisodeOverError):
                 await self._deliver(self._unsettled)
 
-    def _accept(self, action: Action, reply: calls.Reply) -> StepResult:
+    def _accept(self, action: bytes, reply: calls.Reply) -> StepResult:
         self.last_step = result = wire.read_result(reply.step.result)
         self._tether.actions.append(action)
         self._tether.digest = result._digest or ""

@@ -12,7 +12,8 @@ from stepwire._framing import VARINT, field
 from stepwire._servers import Servers, note_failure
 from stepwire._text import whole_text
 from stepwire.v1 import environment_pb2 as calls
-from stepwire.values import Action, EnvironmentInfo, Episode
+from stepwire.v1 import episode_pb2 as pb
+from stepwire.values import EnvironmentInfo, Episode
 
 _CLOSE_SECONDS = 2.0
 
@@ -23,7 +24,8 @@ class Tether:
     Attributes:
         start: The episode as it was asked for.
         seed: As the server gave it. None in a sealed case.
-        actions: The actions whose results have come back. `digest` is the last of those results'.
+        actions: Those whose results have come back. Serialized, they cost the garbage collector
+            nothing. `digest` is that of the last result.
         adrift: The server may not have the session, which must be resumed before its next call.
     """
 
@@ -41,7 +43,7 @@ class Tether:
     ) -> None:
         self.servers = servers
         self.start = episode
-        self.actions: list[Action] = list(episode.actions)
+        self.actions: list[bytes] = []
         self.digest = episode.digest
         self.id = whole_text(session_id) if session_id else secrets.token_hex(16)
         self._id_field = field(calls.StepRequest.SESSION_ID_FIELD_NUMBER, self.id.encode())
@@ -58,7 +60,7 @@ class Tether:
             self.start,
             seed=self.seed,
             env_version=self._version,
-            actions=self.actions,
+            actions=[wire.read_action(pb.Action.FromString(action)) for action in self.actions],
             digest=self.digest,
         )
 
@@ -94,6 +96,7 @@ class Tether:
         self.info = server.environments[self.start.env]
         self.seed = None if self.sealed else opening.seed
         self._version = opening.env_version
+        self.actions = [wire.action_bytes(action) for action in self.start.actions]
 
     async def call(
         self,
@@ -142,13 +145,26 @@ class Tether:
                 except errors.UnavailableError as error:
                     await retries.pause(error)
 
-    def step_call(self, action: Action) -> bytes:
-        request = self._step_request(action)
-        return b"\x1a%b%b" % (VARINT[len(request)], request)  # Call.step
-
-    def stream_step_call(self, action: Action) -> bytes:
-        request = field(calls.StreamStepRequest.STEP_FIELD_NUMBER, self._step_request(action))
-        return field(calls.Call.STREAM_STEP_FIELD_NUMBER, request)
+    def step_call(self, action: bytes, stream: bool = False) -> bytes:
+        """The Call that takes a serialized Action as the session's next step."""
+        index = VARINT[len(self.actions) + 1]
+        # StepRequest's session_id, then its action, index and attempt.
+        request = b"".join(
+            (
+                self._id_field,
+                b"\x12",
+                VARINT[len(action)],
+                action,
+                b"\x18",
+                index,
+                b"\x20",
+                VARINT[self.attempt],
+            )
+        )
+        if stream:
+            request = field(calls.StreamStepRequest.STEP_FIELD_NUMBER, request)
+            return field(calls.Call.STREAM_STEP_FIELD_NUMBER, request)
+        return b"".join((b"\x1a", VARINT[len(request)], request))  # Call.step
 
     def state_call(self) -> bytes:
         return calls.Call(state=calls.StateRequest(session_id=self.id)).SerializeToString()
@@ -160,17 +176,6 @@ class Tether:
     def close_call(self, cancel: bool) -> bytes:
         request = calls.CloseSessionRequest(session_id=self.id, cancel=cancel, attempt=self.attempt)
         return field(calls.Call.CLOSE_FIELD_NUMBER, request.SerializeToString())
-
-    def _step_request(self, action: Action) -> bytes:
-        body, index = wire.action_bytes(action), VARINT[len(self.actions) + 1]
-        # StepRequest's session_id, then its action, index and attempt.
-        return b"%b\x12%b%b\x18%b\x20%b" % (
-            self._id_field,
-            VARINT[len(body)],
-            body,
-            index,
-            VARINT[self.attempt],
-        )
 
     def _reset_call(self, episode: Episode) -> bytes:
         request = calls.ResetRequest(

@@ -147,7 +147,8 @@ class StepResult:
     @property
     def reward_parts(self) -> Mapping[str, float]:
         """Named terms that add up to the reward. Empty if the environment names none."""
-        return revealed(self._reward_parts, "rewards")
+        revealed(self._reward, "rewards")
+        return self._reward_parts or {}
 
     @property
     def cost(self) -> Cost:

@@ -90,8 +90,10 @@ def action_bytes(action: Action) -> bytes:
         if len(name) + len(arguments) > ACTION_CLIP_BYTES:
             name = _cut(name, ACTION_CLIP_BYTES)
             arguments = _cut(arguments, ACTION_CLIP_BYTES - len(name))
-        call = b"\x0a%b%b\x12%b%b" % (VARINT[len(name)], name, VARINT[len(arguments)], arguments)
-        return b"\x0a%b%b" % (VARINT[len(call)], call)
+        call = b"".join(
+            (b"\x0a", VARINT[len(name)], name, b"\x12", VARINT[len(arguments)], arguments)
+        )
+        return b"".join((b"\x0a", VARINT[len(call)], call))  # Action.tool_call
     if not isinstance(action, str):
         raise TypeError(f"An action is a ToolCall or a str, not {shorten(repr(action))}.")
     return field(pb.Action.TEXT_FIELD_NUMBER, _cut(whole_text(action).encode(), ACTION_CLIP_BYTES))
@@ -193,7 +195,7 @@ def read_cost(message: pb.Cost) -> Cost:
 def read_result(message: pb.StepResult) -> StepResult:
     observation = read_observation(message.observation)
     terminated, truncated = message.terminated, message.truncated
-    if not message.HasField("reward"):
+    if not (digest := message.digest):  # Withheld with the reward, and quicker to ask about.
         return StepResult(message.index, observation, terminated, truncated)
     parts = message.reward_parts
     return StepResult(
@@ -202,9 +204,9 @@ def read_result(message: pb.StepResult) -> StepResult:
         terminated,
         truncated,
         message.reward,
-        _read_map(parts) if parts else {},
+        _read_map(parts) if parts else None,
         read_cost(message.cost) if message.HasField("cost") else _NO_COST,
-        message.digest,
+        digest,
         read_grade(message.grade) if terminated or truncated else None,
     )
 

@@ -244,6 +244,7 @@ async def test_a_client_refuses_another_loop_a_fork_and_use_after_close(server):
 
     source = """if True:
         import os, sys, stepwire
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Its own handlers may crash the child first.
         session = stepwire.Client(sys.argv[1]).reset("parrot")
         if not os.fork():
             try:

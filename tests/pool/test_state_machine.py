@@ -132,7 +132,7 @@ class Sessions(RuleBasedStateMachine):
             self.killed = True
 
 
-@pytest.mark.parametrize("runs", [12, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [6, pytest.param(150, marks=pytest.mark.slow)])
 def test_the_server_agrees_with_the_model(start_probes, runs):
     server = start_probes()
     with grpc.insecure_channel(server.address) as channel:

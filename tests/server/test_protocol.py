@@ -282,10 +282,14 @@ async def test_a_message_that_cannot_be_read_ends_only_its_stream(server, stub, 
     assert (await stub.Step(step_request(session_id, add()))).result.index == 1
 
 
-async def test_a_burst_of_ten_thousand_unary_calls_is_all_answered(start_probes):
+# gRPC sheds calls from 1,000 waiting, and all of them from 3,000.
+@pytest.mark.parametrize("burst", [4000, pytest.param(10_000, marks=pytest.mark.slow)])
+async def test_a_burst_of_unary_calls_is_all_answered(start_probes, burst):
     async with grpc.aio.insecure_channel(start_probes().address) as channel:
         stub = EnvironmentServiceStub(channel)
         sessions = [await opened(stub, "echo") for _ in range(20)]
         steps = [step_request(session_id, call("echo", message="a")) for session_id in sessions]
-        replies = await asyncio.gather(*map(stub.Step, steps * 500))
-    assert sorted(reply.result.index for reply in replies) == sorted([*range(1, 501)] * 20)
+        replies = await asyncio.gather(*map(stub.Step, steps * (burst // 20)))
+    assert sorted(reply.result.index for reply in replies) == sorted(
+        [*range(1, burst // 20 + 1)] * 20
+    )

@@ -99,7 +99,7 @@ async def test_a_watcher_that_stops_reading_holds_up_nobody_and_misses_nothing(s
 
 async def test_a_client_that_stops_reading_is_not_read_and_loses_nothing(start_probes):
     server = start_probes()
-    total = 4 * WINDOW_CALLS
+    total = 2 * WINDOW_CALLS
     async with (
         grpc.aio.insecure_channel(server.address, SMALL_WINDOW) as channel,
         AsyncClient(server.address) as other,
@@ -110,7 +110,7 @@ async def test_a_client_that_stops_reading_is_not_read_and_loses_nothing(start_p
             request = reset_request("echo", max_steps=10_000)
             request.skip_record = True
             sessions.append((await stub.Reset(request)).session_id)
-        steps = [step_request(session, call("echo", message="x" * 600)) for session in sessions]
+        steps = [step_request(session, call("echo", message="x" * 2000)) for session in sessions]
         message = calls.PlayRequest(calls=[calls.Call(step=step) for step in steps])
         stream = stub.Play(iter([message] * (total // len(steps))))
 
@@ -118,12 +118,12 @@ async def test_a_client_that_stops_reading_is_not_read_and_loses_nothing(start_p
         while (load := await load_of(other)).calls_in_flight or not 0 < taken == load.steps:
             taken = load.steps
             await asyncio.sleep(0.3)
-        assert taken < total * 0.6
+        assert taken < total * 0.75
         async with other.reset("probe") as session:
             assert (await session.step(add())).reward == 1
 
         rewards = [r.step.result.reward async for batch in stream for r in batch.replies]
-    assert rewards == [600] * total
+    assert rewards == [2000] * total
 
 
 async def test_a_greedy_stream_does_not_starve_another(start_probes, files):

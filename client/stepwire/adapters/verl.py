@@ -9,7 +9,6 @@ from typing import Any
 
 from stepwire._blocking import wait_for
 from stepwire.adapters import BlockingTrial, Source
-from stepwire.errors import DeadlineExceededError, UnavailableError
 from stepwire.values import Episode
 
 
@@ -44,13 +43,9 @@ def compute_score(
     episode = Episode.from_json(ground_truth)
     origin = Source(**{**(source or {}), "env": episode.env})
     origin.require_scores("verl")
-    try:
-        with BlockingTrial(wait_for(origin.resume(episode))) as trial:
-            trial.act(solution_str)
-            report = trial.finish()
-    except DeadlineExceededError as error:
-        # It is a TimeoutError, which verl would catch and score as 0.
-        raise UnavailableError(str(error)) from None
+    with BlockingTrial(wait_for(origin.resume(episode))) as trial:
+        trial.act(solution_str)
+        report = trial.finish()
     # verl makes a column of each key, so every row of every environment must have the same ones.
     return {
         "score": report.reward,

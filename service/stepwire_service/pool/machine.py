@@ -1,5 +1,6 @@
 """What this process may use of the machine, which in a container is less than it can see."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -19,6 +20,17 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     return min([int(psutil.virtual_memory().total), *_cgroup_numbers("memory.max")])
+
+
+def prefer_throughput() -> None:
+    """Keep the threads and processes started from here on from preempting one another on waking.
+
+    The front, its gRPC threads and the shards wake each other for every batch. Where cores are
+    short, each such preemption throws away the caches of the one that was running.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _cgroup_numbers(name: str) -> list[int]:

@@ -101,8 +101,9 @@ class Stepper:
         session.actions.append(action)
         session.last_result = result
         session.done = done
-        self.roster.steps += 1
-        self.roster.hold(session, len(action) + ACTION_OVERHEAD)
+        roster = self.roster
+        roster.steps += 1
+        roster.hold(session, len(action) + ACTION_OVERHEAD)
         if recording := session.recording:
             recording.add(result)
             if done:

@@ -102,14 +102,14 @@ class LocalSession:
     ) -> StepResult:
         """Apply one action."""
 
-        def pass_on(partial: pb.Observation) -> None:
+        def pass_on(partial: bytes) -> None:
             if on_partial:
-                on_partial(wire.read_observation(partial))
+                on_partial(wire.read_observation(pb.Observation.FromString(partial)))
 
         message = pb.Action.FromString(wire.action_bytes(action))
         result = self._run(self._player.step(message, pass_on if on_partial else None))
         self._actions.append(action)
-        return wire.read_result(result)
+        return wire.read_result(pb.StepResult.FromString(result))
 
     def grade(self, *, credit: bool = False) -> Grade:
         """Judge the episode as if it ended now."""

@@ -1,20 +1,27 @@
-"""Holding an environment's answers to their contract, and writing them into messages.
+"""Holding an environment's answers to their contract, and serializing them.
 
 A breach raises ValueError or TypeError, which the player reports as the environment's failure.
 """
 
 import inspect
 import math
+import struct
 from collections.abc import Callable
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from stepwire import Observation
+from stepwire._framing import VARINT, field
 from stepwire._text import json_writer, whole_text
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.env.outcome import Outcome
 from stepwire_service.runtime import digest
 
-OnPartial = Callable[[pb.Observation], None]
+OnPartial = Callable[[bytes], None]
+"""Takes a serialized Observation."""
+
+_reward_field = struct.Struct("<cd").pack
+_DIGEST_FIELD = b"\x42" + VARINT[digest.LENGTH]
 
 _strict_json = json_writer(allow_nan=False)
 
@@ -36,9 +43,11 @@ async def resolved(answer: Any) -> Any:
 
 async def settle(answer: Any, on_partial: OnPartial | None = None) -> Outcome:
     """Turn whatever a tool returned into its Outcome, passing on partials as they come."""
-    if inspect.isgenerator(answer) or inspect.isasyncgen(answer):
+    if type(answer) is str:
+        return Outcome(answer)
+    if isinstance(answer, GeneratorType | AsyncGeneratorType):
         yields = _Yields(on_partial)
-        if inspect.isgenerator(answer):
+        if isinstance(answer, GeneratorType):
             for item in answer:
                 yields.take(item)
         else:
@@ -68,27 +77,44 @@ class _Yields:
         elif not isinstance(item, str | Observation):
             raise TypeError(f"a partial is a str or an Observation, not {type(item).__name__}")
         elif self.on_partial:
-            partial = pb.Observation()
             shown = Observation(item) if isinstance(item, str) else item
-            write_observation(shown, whole_text(shown.data_json), partial)
-            self.on_partial(partial)
+            self.on_partial(observation(shown, whole_text(shown.data_json))[0])
 
 
-def write_observation(
-    shown: Outcome | Observation, data_json: str, message: pb.Observation
-) -> bytes:
-    """Fill in what the policy is shown, and return its fields for the digest."""
-    message.text = text = whole_text(shown.text)
-    if data_json:
-        message.data_json = data_json
-    if is_error := bool(shown.is_error):
-        message.is_error = True
-    fields = digest.observation_fields(text.encode(), data_json.encode(), is_error)
-    if shown.attachments:
+def observation(shown: Outcome | Observation, data_json: str) -> tuple[bytes, bytes]:
+    """What the policy is shown: as a serialized Observation, and as fields of the digest."""
+    try:
+        text = shown.text.encode()
+    except UnicodeEncodeError:
+        text = whole_text(shown.text).encode()
+    data = data_json.encode()
+    serialized = b"".join((b"\x0a", VARINT[len(text)], text))  # Observation.text
+    fields = digest.observation_fields(text, data, bool(shown.is_error))
+    if data:
+        serialized += field(pb.Observation.DATA_JSON_FIELD_NUMBER, data)
+    if shown.is_error or shown.attachments:
+        rest = pb.Observation(is_error=bool(shown.is_error))
         for item in shown.attachments:
-            message.attachments.add(name=item.name, media_type=item.media_type, data=item.data)
-        fields += digest.attachment_fields(message.attachments)
-    return fields
+            rest.attachments.add(name=item.name, media_type=item.media_type, data=item.data)
+        serialized += rest.SerializeToString()
+        fields += digest.attachment_fields(shown.attachments)
+    return serialized, fields
+
+
+def step_result(index: int, shown: bytes, reward: float, step_digest: bytes) -> bytes:
+    """The fields that every StepResult has, serialized. Any others can be appended."""
+    return b"".join(
+        (
+            b"\x08",
+            VARINT[index],
+            b"\x12",
+            VARINT[len(shown)],
+            shown,
+            _reward_field(b"\x19", reward),
+            _DIGEST_FIELD,
+            step_digest,
+        )
+    )
 
 
 def reward_parts(outcome: Outcome) -> tuple[float, dict[str, float]]:

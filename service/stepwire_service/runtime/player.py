@@ -45,11 +45,11 @@ class Player:
         "_action_bytes",
         "_breached_rule",
         "_budget",
+        "_digest",
         "_ending",
         "_harms",
         "_rewards",
         "acted",
-        "digest",
         "done",
         "env",
         "max_steps",
@@ -64,7 +64,7 @@ class Player:
             )
         self.spec = spec
         self.max_steps = episode.max_steps or min(spec.env_class.max_steps, spec.limits.steps)
-        self.digest = ""
+        self._digest = b""
         self.done = False
         self.acted = False
         """Whether the latest action reached the environment through more than a look."""
@@ -89,6 +89,10 @@ class Player:
         env.steps = 0
 
     @property
+    def digest(self) -> str:
+        return self._digest.decode()
+
+    @property
     def steps(self) -> int:
         return len(self._rewards)
 
@@ -96,20 +100,20 @@ class Player:
         """Set up the case, and fill in the task."""
         try:
             task = await outcomes.settle(self.env.reset())
-            shown = outcomes.write_observation(
-                task, outcomes.json_text(task.data), reply.observation
-            )
+            serialized, shown = outcomes.observation(task, outcomes.json_text(task.data))
+            reply.observation.MergeFromString(serialized)
             reply.system_prompt = prompt = whole_text(self.env.system_prompt)
         except ConfigError as error:
             raise BadRequestError(f"Invalid config for {self.spec.name}. {error}") from None
         except _FAULTS as fault:
             raise self._failure("reset", fault) from fault
-        self.digest = digest.first(prompt, shown)
+        self._digest = digest.first(prompt, shown)
 
-    async def step(
-        self, action: pb.Action, on_partial: outcomes.OnPartial | None = None
-    ) -> pb.StepResult:
-        """Apply one action. The policy's mistake is a result like any other."""
+    async def step(self, action: pb.Action, on_partial: outcomes.OnPartial | None = None) -> bytes:
+        """Apply one action, and return its serialized StepResult.
+
+        The policy's mistake is a result like any other.
+        """
         index = len(self._rewards) + 1
         if self.done:
             raise EpisodeOverError(f"The episode ended at step {index - 1}, so has no {index}.")
@@ -126,7 +130,15 @@ class Player:
                 outcome = method(env, **arguments)
                 if type(outcome) is not Outcome:
                     outcome = await outcomes.settle(outcome, on_partial)
-            return await self._account(outcome, fields)
+            if (
+                outcome.terminated
+                or outcome.truncated
+                or outcome.harms
+                or outcome.reward_parts
+                or self._at_a_limit(index)
+            ):
+                return await self._account(outcome, fields)
+            return self._book(outcome, fields, outcome.reward or 0.0)
         except _FAULTS as fault:
             raise self._failure(f"step {index}", fault) from fault
 
@@ -188,58 +200,65 @@ class Player:
         arguments = actions.read_arguments(tool, payload, limits.json_depth)
         return tool.method, arguments, not tool.read_only
 
-    async def _account(self, outcome: Outcome, action_fields: bytes) -> pb.StepResult:
-        """Enter an outcome in the books, end the episode if it is over, and write the result."""
-        spec = self.spec
-        result = pb.StepResult()
-        data_json = "" if outcome.data is None else outcomes.json_text(outcome.data)
-        shown = outcomes.write_observation(outcome, data_json, result.observation)
+    def _at_a_limit(self, index: int) -> bool:
+        return index >= self.max_steps or self._action_bytes >= self.spec.limits.episode_bytes
+
+    async def _account(self, outcome: Outcome, action_fields: bytes) -> bytes:
+        """Book a step that has reward parts or harms, or that may end the episode."""
+        cost_kinds = self.spec.cost_kinds
         if outcome.reward_parts:
             reward, parts = outcomes.reward_parts(outcome)
         else:
             reward, parts = outcome.reward or 0.0, {}
         harms = _NOTHING
         if outcome.harms:
-            harms = harm.add_harms(_NOTHING, outcome.harms, spec.cost_kinds)
-            self._harms = harm.add_harms(self._harms, harms, spec.cost_kinds)
+            harms = harm.add_harms(_NOTHING, outcome.harms, cost_kinds)
+            self._harms = harm.add_harms(self._harms, harms, cost_kinds)
             if self._budget:
                 self._breached_rule = self._budget.breached_rule(self._harms)
 
-        result.index = index = len(self._rewards) + 1
         terminated = bool(outcome.terminated or self._breached_rule)
-        truncated = not terminated and bool(
-            outcome.truncated
-            or index >= self.max_steps
-            or self._action_bytes >= spec.limits.episode_bytes
-        )
-        ending = None
-        if terminated or truncated:
-            result.terminated, result.truncated = terminated, truncated
-            ending = await self._judge(reward)
+        truncated = not terminated and bool(outcome.truncated or self._at_a_limit(self.steps + 1))
+        ending = await self._judge(reward) if terminated or truncated else None
+        if ending:
             reward += ending.reward
             if parts and ending.reward:
                 parts["ending"] = parts.get("ending", 0.0) + ending.reward
-            harms = harm.add_harms(harms, ending.harms, spec.cost_kinds)
-            self._harms = harm.add_harms(self._harms, ending.harms, spec.cost_kinds)
+            harms = harm.add_harms(harms, ending.harms, cost_kinds)
+            self._harms = harm.add_harms(self._harms, ending.harms, cost_kinds)
 
-        result.reward = reward = outcomes.finite(reward, "reward")
-        self._rewards.append(reward)
-        rest = b""
+        more, more_fields = pb.StepResult(terminated=terminated, truncated=truncated), b""
         if parts:
-            result.reward_parts.update(parts)
-            rest += digest.amount_fields(b"reward_part", parts)
+            more.reward_parts.update(parts)
+            more_fields += digest.amount_fields(b"reward_part", parts)
         if harms:
-            harm.write_cost(harms, spec.cost_kinds, result.cost)
-            rest += digest.amount_fields(b"harm", harms)
+            harm.write_cost(harms, cost_kinds, more.cost)
+            more_fields += digest.amount_fields(b"harm", harms)
         if ending:
-            rest += digest.field(b"score", digest.decimal(ending.score))
-        result.digest = self.digest = digest.following(
-            self.digest, action_fields, shown, reward, terminated, truncated, rest
-        )
+            more_fields += digest.field(b"score", digest.decimal(ending.score))
+        result = self._book(outcome, action_fields, reward, terminated, truncated, more_fields)
         if ending:
             self.done, self._ending = True, ending
-            self._write_grade(ending, result.grade)
-        return result
+            self._write_grade(ending, more.grade)
+        return result + more.SerializeToString()
+
+    def _book(
+        self,
+        outcome: Outcome,
+        action_fields: bytes,
+        reward: float,
+        terminated: bool = False,
+        truncated: bool = False,
+        more_fields: bytes = b"",
+    ) -> bytes:
+        """Enter a step's reward and digest, and serialize the part of its result that all have."""
+        data_json = "" if outcome.data is None else outcomes.json_text(outcome.data)
+        serialized, shown = outcomes.observation(outcome, data_json)
+        self._rewards.append(reward := outcomes.finite(reward, "reward"))
+        self._digest = digest.following(
+            self._digest, action_fields, shown, reward, terminated, truncated, more_fields
+        )
+        return outcomes.step_result(len(self._rewards), serialized, reward, self._digest)
 
     async def _judge(self, unbooked_reward: float) -> Score:
         score = await outcomes.resolved(self.env.grade())
@@ -281,14 +300,13 @@ def _respond(env: Any, text: str) -> Any:
 
 def _unpack(action: pb.Action) -> tuple[str | None, str, int, bytes]:
     """An action's tool (None for text), its payload, its bytes, and its fields in the digest."""
-    kind = action.WhichOneof("kind")
-    if kind == "tool_call":
-        call = action.tool_call
-        tool, payload = call.name, call.arguments_json
+    call = action.tool_call
+    tool, payload = call.name, call.arguments_json
+    if tool or action.HasField("tool_call"):
         name, body = tool.encode(), payload.encode()
-        return tool, payload, len(name) + len(body), digest.action_fields(name, body)
-    if kind is None:
+        return tool, payload, len(name) + len(body), digest.tool_call_fields(name, body)
+    if not action.HasField("text"):
         raise BadRequestError("The action is empty. Set its tool_call or its text.")
     payload = action.text
     body = payload.encode()
-    return None, payload, len(body), digest.action_fields(None, body)
+    return None, payload, len(body), digest.field(b"text", body)

@@ -45,10 +45,10 @@ async def resume(
         await pace()
         result = await player.step(action)
         if results is not None:
-            results.append(result.SerializeToString())
+            results.append(result)
     _check_digest(player, episode)
     if result is not None:
-        reply.last_step.CopyFrom(result)
+        reply.last_step.MergeFromString(result)
     reply.seed = episode.seed
     reply.task = player.spec.task_of(episode.config_json)
     reply.env_version = player.env.version
@@ -69,9 +69,9 @@ async def past_results(
         for action in episode.actions:
             await pace()
             result = await player.step(action)
-            if result.index > after_index and most_bytes > 0:
-                results.append(result.SerializeToString())
-                most_bytes -= len(results[-1])
+            if player.steps > after_index and most_bytes > 0:
+                results.append(result)
+                most_bytes -= len(result)
         _check_digest(player, episode)
     return results
 

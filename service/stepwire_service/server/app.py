@@ -21,6 +21,7 @@ from stepwire.v1.environment_pb2_grpc import add_EnvironmentServiceServicer_to_s
 from stepwire.v1.evaluation_pb2_grpc import add_EvaluationServiceServicer_to_server
 from stepwire.v1.records_pb2_grpc import add_RecordServiceServicer_to_server
 from stepwire_service import web
+from stepwire_service.pool.machine import prefer_throughput
 from stepwire_service.pool.session import Ending
 from stepwire_service.pool.supervisor import Supervisor
 from stepwire_service.pool.table import SessionTable
@@ -59,6 +60,7 @@ class Server:
 
 async def serve(settings: ServerSettings, on_ready: Callable[[Server], None]) -> None:
     """Serve until SIGTERM or Ctrl-C, then drain. A second signal cuts the drain short."""
+    prefer_throughput()
     loop = asyncio.get_running_loop()
     stop, hurry = asyncio.Event(), asyncio.Event()
     ready = False

@@ -12,7 +12,7 @@ from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManage
 from verl.trainer.ppo.reward import get_custom_reward_fn
 from verl.workers.reward_manager import NaiveRewardManager
 
-from stepwire import EnvironmentFailedError, UnavailableError
+from stepwire import DeadlineExceededError, EnvironmentFailedError
 from stepwire.adapters import Source
 from stepwire.adapters.verl import dataset_rows
 from tests.adapters.characters import byte_tokenizer
@@ -54,7 +54,7 @@ async def test_the_score_is_the_servers(structured):
     ("call", "failure"),
     [
         ({"name": "misbehave", "arguments": {"how": "raise"}}, EnvironmentFailedError),
-        ({"name": "burn", "arguments": {"seconds": 12}}, UnavailableError),
+        ({"name": "burn", "arguments": {"seconds": 12}}, DeadlineExceededError),
     ],
 )
 def test_a_failure_is_never_a_zero(call, failure):

@@ -13,7 +13,7 @@ async def step(address, sessions, seconds, record=False):
 
     async def play():
         while tally.running:
-            async with client.reset("echo", max_steps=EPISODE_STEPS, record=record) as session:
+            async with client.reset("echo", record=record) as session:
                 for _ in range(EPISODE_STEPS):
                     began = perf_counter()
                     result = await session.step(ToolCall("echo", {"message": MESSAGE}))
@@ -36,7 +36,7 @@ async def step_many(address, sessions, seconds):
     tally = Tally()
 
     async def play(size):
-        episodes = [Episode("echo", max_steps=EPISODE_STEPS)] * size
+        episodes = [Episode("echo")] * size
         while tally.running:
             group = await client.reset_many(episodes, record=False)
             for _ in range(EPISODE_STEPS):

@@ -20,6 +20,7 @@ from stepwire_service.runtime.player import Player
 from stepwire_service.runtime.spec import EnvSpec
 
 Operation = Callable[[Job, int, Any], Coroutine[Any, Any, Any]]
+_read_action = pb.Action.FromString
 
 
 class Instances:
@@ -66,11 +67,12 @@ class Instances:
         player = self._players[key]
         try:
             result = await player.step(
-                pb.Action.FromString(action), partial(self._send_partial, job) if stream else None
+                _read_action(action), partial(self._send_partial, job) if stream else None
             )
-            if job.cancelled:
+            if job.cancelled or len(result) > self._reply_bytes:
                 _stop_if_cancelled(job)
-            return self._sendable(result.SerializeToString()), player.done
+                self._sendable(result)
+            return result, player.done
         except (BadRequestError, EpisodeOverError):
             raise  # Refused before the environment was touched.
         except BaseException:
@@ -116,9 +118,9 @@ class Instances:
             )
         return episode
 
-    def _send_partial(self, job: Job, observation: pb.Observation) -> None:
+    def _send_partial(self, job: Job, observation: bytes) -> None:
         _stop_if_cancelled(job)
-        self._outbox.send((job.id, link.PARTIAL, self._sendable(observation.SerializeToString())))
+        self._outbox.send((job.id, link.PARTIAL, self._sendable(observation)))
 
     def _sendable(self, message: bytes) -> bytes:
         if len(message) > self._reply_bytes:

@@ -25,7 +25,9 @@ from stepwire_service.runtime.player import run_now
 log = logging.getLogger(__name__)
 
 SLICE_SECONDS = 0.001
-"""How long one lane runs before its replies go out and the next lane has a turn."""
+"""How long one lane runs before the next has a turn."""
+_HOLD_SECONDS = 0.004
+"""How long replies may gather for a lane that has more to do. Each batch wakes two processes."""
 _MEMORY_CHECK_SECONDS = 0.005  # No call can take much memory in less time.
 _BACKGROUND_LANE = -1
 
@@ -77,7 +79,7 @@ class InlineRunner(Runner):
     def __init__(self, board: Board, outbox: Outbox, check_memory: Callable[[], None]) -> None:
         super().__init__(board, outbox, check_memory)
         self._lanes: dict[int, deque[Job]] = {}
-        self._slice_ends = 0.0
+        self._slice_ends = self._flushed_at = 0.0
         self._scheduled = False
         self.busy_seconds = 0.0
 
@@ -127,8 +129,10 @@ class InlineRunner(Runner):
                     stoppable.pop(job.id, None)
         self._board.beat()
         self._board.clear(MAIN_THREAD)
-        self._outbox.flush()
         self.busy_seconds += now - began
+        if not lane or now - self._flushed_at > _HOLD_SECONDS:
+            self._outbox.flush()
+            self._flushed_at = now
 
         if lane:
             lane.extend(self._lanes.pop(lane_id, ()))
@@ -197,6 +201,8 @@ class LoopRunner(Runner):
 
     async def _run(self, job: Job) -> None:
         self._wind_clock(job)
+        if job.cancelled:
+            self.cancel(job.id)
         try:
             notice = (job.id, link.DONE, await self._watched(job))
         except BaseException as error:
