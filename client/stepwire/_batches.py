@@ -23,40 +23,40 @@ async def step_all(
     moves: Iterable[tuple[AsyncSession, Action]],
 ) -> list[StepResult | StepwireError]:
     """Send every step at once and read the replies in order, with a task only for the troubled."""
-    outcomes: list[Any] = []
-    sent: dict[int, tuple[AsyncSession, bytes, asyncio.Future[Any]]] = {}
-    troubled: dict[int, asyncio.Task[StepResult | StepwireError]] = {}
+    # Parallel lists, since a tuple for each step would keep the garbage collector busy.
+    sessions: list[AsyncSession] = []
+    actions: list[bytes] = []
+    outcomes: list[Any] = []  # A future of the reply, a task, or at last the result or error.
     try:
-        for place, (session, action) in enumerate(moves):
-            outcomes.append(None)
+        for session, action in moves:
             try:
-                reply = session._send_step(serialized := wire.action_bytes(action))
+                serialized = wire.action_bytes(action)
+                outcome: Any = session._send_step(serialized)
             except (StepwireError, TypeError) as error:
-                outcomes[place] = BadRequestError(str(error))
-                continue
-            if reply is None:
-                troubled[place] = asyncio.create_task(or_error(session.step(action)))
-            else:
-                sent[place] = session, serialized, reply
+                serialized, outcome = b"", BadRequestError(str(error))
+            sessions.append(session)
+            actions.append(serialized)
+            outcomes.append(outcome or asyncio.create_task(or_error(session.step(action))))
 
-        for place, (session, serialized, reply) in list(sent.items()):
-            try:
-                outcomes[place] = session._accept(serialized, await reply)
-            except StepwireError as failure:
-                troubled[place] = asyncio.create_task(
-                    or_error(session._recover_step(serialized, failure))
-                )
-                del sent[place]
-                await asyncio.sleep(0)  # Once it has begun, it ends the turn even if cancelled.
-            else:
-                del sent[place]
+        for place, session in enumerate(sessions):
+            if _is_reply(reply := outcomes[place]):
+                try:
+                    outcomes[place] = session._accept(actions[place], await reply)
+                except StepwireError as failure:
+                    recovery = session._recover_step(actions[place], failure)
+                    outcomes[place] = asyncio.create_task(or_error(recovery))
+                    await asyncio.sleep(0)  # Once it has begun, it ends the turn even if cancelled.
+                else:
+                    session._end_turn()
+        return [await item if isinstance(item, asyncio.Task) else item for item in outcomes]
+    except BaseException:
+        for session, outcome in zip(sessions, outcomes, strict=True):
+            if _is_reply(outcome):
                 session._end_turn()
-        for place, task in troubled.items():
-            outcomes[place] = await task
-        return outcomes
-    finally:
-        for session, _, reply in sent.values():
-            reply.cancel()
-            session._end_turn()
-        for task in troubled.values():
-            task.cancel()
+            if isinstance(outcome, asyncio.Future):
+                outcome.cancel()
+        raise
+
+
+def _is_reply(outcome: object) -> bool:
+    return isinstance(outcome, asyncio.Future) and not isinstance(outcome, asyncio.Task)

@@ -12,7 +12,7 @@ import grpc
 
 from stepwire import errors, wire
 from stepwire._failures import translate
-from stepwire._framing import tagged
+from stepwire._framing import tagged, take_batch
 from stepwire._options import Options
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -25,7 +25,6 @@ OnPartial: TypeAlias = Callable[[pb.Observation], None]
 
 _BATCH_CALLS = 256
 """Small enough that the client, the front and the shards each work on a different batch."""
-_BATCH_BYTES = 1 << 20
 _ENVELOPE_BYTES = 32
 _PLAY = "/stepwire.v1.EnvironmentService/Play"
 
@@ -162,12 +161,8 @@ class Connection:
         while True:
             await self._has_unsent.wait()
             while unsent:
-                batch = unsent[:_BATCH_CALLS]
-                while len(batch) > 1 and sum(map(len, batch)) > _BATCH_BYTES:
-                    del batch[len(batch) // 2 :]
-                del unsent[: len(batch)]
                 try:
-                    await stream.write(b"".join(batch))
+                    await stream.write(b"".join(take_batch(unsent, _BATCH_CALLS)))
                 except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
                     return  # The reader learns why.
             self._has_unsent.clear()

@@ -4,15 +4,17 @@ Serialized fields can be joined to make a message, so a step is put together fro
 already exist. Building it as a message object takes twice as long.
 """
 
+_BATCH_BYTES = 1 << 20
 _REMEMBERED = 1 << 14
+_CONTINUED = [bytes([low | 128]) for low in range(128)]
 
 
 class _Varints(dict[int, bytes]):
     def __missing__(self, number: int) -> bytes:
-        if number >= _REMEMBERED:
-            return bytes((number & 127 | 128, number >> 7 & 127 | 128)) + self[number >> 14]
-        self[number] = bytes([number] if number < 128 else [number & 127 | 128, number >> 7])
-        return self[number]
+        encoded = bytes([number]) if number < 128 else _CONTINUED[number & 127] + self[number >> 7]
+        if number < _REMEMBERED:
+            self[number] = encoded
+        return encoded
 
 
 VARINT = _Varints()
@@ -25,6 +27,15 @@ def field(number: int, payload: bytes) -> bytes:
 
 
 def tagged(tag: int, body: bytes) -> bytes:
-    """One entry of a PlayRequest, from a serialized Call with no tag."""
-    encoded = VARINT[tag]
+    """One entry of a PlayRequest or a PlayResponse, from a serialized Call or Reply with no tag."""
+    encoded = _CONTINUED[tag & 127] + VARINT[tag >> 7] if tag > 127 else VARINT[tag]
     return b"".join((b"\x0a", VARINT[1 + len(encoded) + len(body)], b"\x08", encoded, body))
+
+
+def take_batch(entries: list[bytes], most: int) -> list[bytes]:
+    """Remove and return the first entries that fit in one message. A large one goes alone."""
+    batch = entries[:most]
+    while len(batch) > 1 and sum(map(len, batch)) > _BATCH_BYTES:
+        del batch[len(batch) // 2 :]
+    del entries[: len(batch)]
+    return batch

@@ -199,9 +199,9 @@ class AsyncSession:
         tether = self._tether
         if self._busy or self._closed or self._unsettled is not None:
             return None
-        if tether.adrift or not tether.server.live:
+        if tether.adrift or not (server := tether.server).live:
             return None
-        reply = tether.server.send(tether.step_call(action))
+        reply = server.send(tether.step_call(action))
         self._busy, self._unsettled = True, action
         return reply
 

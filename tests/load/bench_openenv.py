@@ -24,7 +24,12 @@ from tests.load import scale
 from tests.support.servers import ServerProcess
 
 SESSIONS = (1, 16, 256, 1024)
-QUIET = {"GRADIO_ANALYTICS_ENABLED": "False", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+QUIET = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "PYTHONWARNINGS": "ignore",
+}
 OPENENV_SETUPS = {
     "one worker": ["websockets"],
     "one worker, sans-io": ["websockets-sansio"],
@@ -152,7 +157,7 @@ def plot(samples, path):
 @click.command()
 @click.option("--openenv-python", required=True, help="A Python that has OpenEnv installed.")
 @click.option("--rounds", default=5)
-@click.option("--seconds", default=2.0, help="The length of one measurement, after its warm-up.")
+@click.option("--seconds", default=1.5, help="The length of one measurement, after its warm-up.")
 @click.option("--only", type=click.Choice(["openenv", "scale"]))
 @click.option("--plot", "plot_path", type=Path, default=Path("build/throughput.png"))
 def main(openenv_python, rounds, seconds, only, plot_path):

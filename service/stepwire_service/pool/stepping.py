@@ -103,7 +103,8 @@ class Stepper:
         session.done = done
         roster = self.roster
         roster.steps += 1
-        roster.hold(session, len(action) + ACTION_OVERHEAD)
+        roster.held_bytes += (size := len(action) + ACTION_OVERHEAD)
+        session.held_bytes += size
         if recording := session.recording:
             recording.add(result)
             if done:

@@ -6,6 +6,7 @@ The fields of every step are joined from ready-made pieces, which is thrice as q
 
 from binascii import hexlify
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from hashlib import sha256
 
 from stepwire import Attachment
@@ -26,7 +27,7 @@ class _Sizes(dict[int, bytes]):
 _SIZE = _Sizes()
 _PREVIOUS = b"previous" + _SIZE[LENGTH]
 _IS_ERROR = (b"\nis_error 1:0\n", b"\nis_error 1:1\n")
-_ENDING = [[b"\nterminated 1:%d\ntruncated 1:%d\n" % (a, b) for b in (0, 1)] for a in (0, 1)]
+_ENDING = [[b"terminated 1:%d\ntruncated 1:%d\n" % (a, b) for b in (0, 1)] for a in (0, 1)]
 
 
 def field(name: bytes, value: bytes) -> bytes:
@@ -37,6 +38,11 @@ def decimal(number: float) -> bytes:
     """Nine decimals, which hides the last bits that differ between maths libraries."""
     text = b"%.9f" % number
     return b"0.000000000" if text == b"-0.000000000" else text
+
+
+@lru_cache(maxsize=1024)
+def _reward_field(reward: float) -> bytes:
+    return field(b"reward", decimal(reward))
 
 
 def tool_call_fields(tool: bytes, arguments: bytes) -> bytes:
@@ -91,21 +97,8 @@ def following(
     rest: bytes,
 ) -> bytes:
     """The digest after one more step. `rest` has its reward parts, its harms and its score."""
-    paid, ending = decimal(reward), _ENDING[terminated][truncated]
-    fields = b"".join(
-        (
-            _PREVIOUS,
-            previous,
-            b"\n",
-            action,
-            observation,
-            b"reward",
-            _SIZE[len(paid)],
-            paid,
-            ending,
-            rest,
-        )
-    )
+    paid, ending = _reward_field(reward), _ENDING[terminated][truncated]
+    fields = b"".join((_PREVIOUS, previous, b"\n", action, observation, paid, ending, rest))
     return FORMAT_TAG + hexlify(sha256(fields).digest())
 
 

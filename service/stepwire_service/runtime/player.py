@@ -42,9 +42,9 @@ class Player:
     """
 
     __slots__ = (
-        "_action_bytes",
         "_breached_rule",
         "_budget",
+        "_bytes_left",
         "_digest",
         "_ending",
         "_harms",
@@ -73,7 +73,7 @@ class Player:
         self._breached_rule = ""
         self._rewards: list[float] = []
         self._harms = _NOTHING
-        self._action_bytes = 0
+        self._bytes_left = spec.limits.episode_bytes
         self._ending: Score | None = None
 
         config = spec.config(episode.config_json)
@@ -118,7 +118,7 @@ class Player:
         if self.done:
             raise EpisodeOverError(f"The episode ended at step {index - 1}, so has no {index}.")
         tool, payload, size, fields = _unpack(action)
-        self._action_bytes += size
+        self._bytes_left -= size
         env = self.env
         env.steps = index
         try:
@@ -135,7 +135,8 @@ class Player:
                 or outcome.truncated
                 or outcome.harms
                 or outcome.reward_parts
-                or self._at_a_limit(index)
+                or index >= self.max_steps
+                or self._bytes_left <= 0
             ):
                 return await self._account(outcome, fields)
             return self._book(outcome, fields, outcome.reward or 0.0)
@@ -147,7 +148,7 @@ class Player:
         tool, payload, size, fields = _unpack(action)
         if tool is None and not self.spec.takes_text:
             tool, payload = actions.read_call_in_text(payload, self.spec.limits.json_depth)
-        self._action_bytes += size
+        self._bytes_left -= size
         self.env.steps = index = self.steps + 1
         try:
             await outcomes.resolved(
@@ -200,9 +201,6 @@ class Player:
         arguments = actions.read_arguments(tool, payload, limits.json_depth)
         return tool.method, arguments, not tool.read_only
 
-    def _at_a_limit(self, index: int) -> bool:
-        return index >= self.max_steps or self._action_bytes >= self.spec.limits.episode_bytes
-
     async def _account(self, outcome: Outcome, action_fields: bytes) -> bytes:
         """Book a step that has reward parts or harms, or that may end the episode."""
         cost_kinds = self.spec.cost_kinds
@@ -218,7 +216,8 @@ class Player:
                 self._breached_rule = self._budget.breached_rule(self._harms)
 
         terminated = bool(outcome.terminated or self._breached_rule)
-        truncated = not terminated and bool(outcome.truncated or self._at_a_limit(self.steps + 1))
+        at_a_limit = self.steps + 1 >= self.max_steps or self._bytes_left <= 0
+        truncated = not terminated and bool(outcome.truncated or at_a_limit)
         ending = await self._judge(reward) if terminated or truncated else None
         if ending:
             reward += ending.reward

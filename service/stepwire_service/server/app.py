@@ -17,7 +17,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from stepwire.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
-from stepwire.v1.environment_pb2_grpc import add_EnvironmentServiceServicer_to_server
 from stepwire.v1.evaluation_pb2_grpc import add_EvaluationServiceServicer_to_server
 from stepwire.v1.records_pb2_grpc import add_RecordServiceServicer_to_server
 from stepwire_service import web
@@ -121,7 +120,7 @@ async def running(
 
         servicers: list[tuple[Callable[[Any, Any], None], object]] = [
             (
-                add_EnvironmentServiceServicer_to_server,
+                EnvironmentService.add_to,
                 EnvironmentService(desk, access, shard.message_bytes),
             ),
             (add_AdminServiceServicer_to_server, AdminService(desk, supervisor, access)),

@@ -6,6 +6,8 @@ import itertools
 from collections import deque
 from typing import Any
 
+import grpc
+
 from stepwire import StepwireError
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -56,6 +58,27 @@ class EnvironmentService:
         self._listing = calls.ListEnvironmentsResponse(
             environments=[env.info for env in desk.table.catalog.envs.values()],
             max_message_bytes=message_bytes,
+        )
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        """Register as the generated code would, except that Play reads and writes bytes."""
+        service = calls.DESCRIPTOR.services_by_name["EnvironmentService"]
+        handlers: dict[str, Any] = {"Play": grpc.stream_stream_rpc_method_handler(self.Play)}
+        for method in service.methods:
+            if method.name not in handlers:
+                streams = method.server_streaming
+                handler = (
+                    grpc.unary_stream_rpc_method_handler
+                    if streams
+                    else grpc.unary_unary_rpc_method_handler
+                )
+                handlers[method.name] = handler(
+                    getattr(self, method.name),
+                    getattr(calls, method.input_type.name).FromString,
+                    getattr(calls, method.output_type.name).SerializeToString,
+                )
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
 
     async def ListEnvironments(

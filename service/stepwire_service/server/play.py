@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from stepwire import BadRequestError, StepwireError, UnavailableError, wire
+from stepwire._framing import VARINT, tagged, take_batch
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.pool.session import GRADE, STEP, Caller
 from stepwire_service.server.access import Allowance, Context
@@ -18,13 +20,15 @@ WINDOW_BYTES = 64 << 20
 BACKLOG_BYTES = 8 << 20
 """Nor while this much waits for its client to read. Partials are dropped from here on."""
 _BACKLOG_CEILING_BYTES = 256 << 20
-_BATCH_BYTES = 1 << 20
 _CALLS_A_TURN = 512
-_REPLY_OVERHEAD = 128
+_REPLY_OVERHEAD = 48
+_KEYS = {field.name: VARINT[field.number << 3 | 2] for field in calls.Reply.DESCRIPTOR.fields}
+_WRAPPED = {STEP, GRADE}
+"""Their payload is not the response itself, but its first field."""
 
 
 class PlayStream:
-    """One client's stream, and the sink of its calls."""
+    """One client's stream, and the sink of its calls. Its messages come and go as bytes."""
 
     def __init__(
         self, desk: Desk, context: Context, caller: Caller, lane: int, allowance: Allowance | None
@@ -37,7 +41,7 @@ class PlayStream:
         self._taken = 0
         self._answered = 0
         self._unanswered_messages: deque[tuple[int, int]] = deque()
-        self._backlog: deque[tuple[int, str, bytes]] = deque()
+        self._backlog: list[bytes] = []
         self._backlog_bytes = 0
         self._news = asyncio.Event()
         self._room = asyncio.Event()
@@ -67,7 +71,9 @@ class PlayStream:
         try:
             while True:
                 while self._backlog:
-                    await self._context.write(self._next_batch())
+                    batch = take_batch(self._backlog, _CALLS_A_TURN)
+                    self._backlog_bytes -= sum(map(len, batch)) + len(batch) * _REPLY_OVERHEAD
+                    await self._context.write(b"".join(batch))
                     self._room.set()
                 if reading.done() and self._answered == self._taken:
                     return reading.result()
@@ -86,31 +92,20 @@ class PlayStream:
             if self._ended:
                 return
             self._news.set()
-        self._backlog.append((tag, kind, payload))
-        self._backlog_bytes += len(payload) + _REPLY_OVERHEAD
-
-    def _next_batch(self) -> calls.PlayResponse:
-        batch = calls.PlayResponse()
-        add, backlog, size = batch.replies.add, self._backlog, 0
-        while backlog and (not size or size + len(backlog[0][2]) < _BATCH_BYTES):
-            tag, kind, payload = backlog.popleft()
-            size += len(payload) + _REPLY_OVERHEAD
-            reply = add()
-            reply.tag = tag
-            if kind == STEP:
-                reply.step.result.MergeFromString(payload)
-            elif kind == GRADE:
-                reply.grade.grade.MergeFromString(payload)
-            else:
-                getattr(reply, kind).MergeFromString(payload)
-        self._backlog_bytes -= size
-        return batch
+        size = len(payload)
+        if kind in _WRAPPED:
+            inner = VARINT[size]
+            body = b"".join((_KEYS[kind], VARINT[1 + len(inner) + size], b"\x0a", inner, payload))
+        else:
+            body = b"".join((_KEYS[kind], VARINT[size], payload))
+        self._backlog.append(reply := tagged(tag, body))
+        self._backlog_bytes += len(reply) + _REPLY_OVERHEAD
 
     async def _read(self) -> None:
         desk, admit, allowance = self._desk, self._desk.admit, self._allowance
-        while (message := await self._next_message()) is not None:
-            batch = message.calls
-            self._unanswered_messages.append((self._taken + len(batch), message.ByteSize()))
+        while (message := await self._context.read()) is not grpc.aio.EOF:
+            batch = _calls_in(message)
+            self._unanswered_messages.append((self._taken + len(batch), len(message)))
             for first in range(0, len(batch), _CALLS_A_TURN):
                 if first:  # One long message must not keep the loop from other streams.
                     await asyncio.sleep(0)
@@ -122,13 +117,6 @@ class PlayStream:
                     else:
                         desk.refuse_empty(self, call.tag)
             await self._wait_for_room(between_messages=True)
-
-    async def _next_message(self) -> calls.PlayRequest | None:
-        try:
-            message = await self._context.read()
-        except DecodeError as error:
-            raise BadRequestError(f"A message is not a PlayRequest in UTF-8: {error}") from None
-        return None if message is grpc.aio.EOF else message
 
     async def _wait_for_room(self, between_messages: bool) -> None:
         messages = self._unanswered_messages
@@ -144,6 +132,13 @@ class PlayStream:
                 return
             self._room.clear()
             await self._room.wait()
+
+
+def _calls_in(message: bytes) -> Sequence[calls.Call]:
+    try:
+        return calls.PlayRequest.FromString(message).calls
+    except DecodeError as error:
+        raise BadRequestError(f"A message is not a PlayRequest in UTF-8: {error}") from None
 
 
 def _serialized(error: StepwireError) -> bytes:

@@ -32,7 +32,7 @@ from stepwire_service.runtime.limits import EpisodeLimits
 from stepwire_service.runtime.loading import load_all
 from stepwire_service.runtime.spec import EnvSpec
 
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 16  # Much more, and malloc maps fresh pages for every read.
 _HEARTBEAT_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 
