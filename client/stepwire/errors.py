@@ -140,7 +140,10 @@ class UnavailableError(StepwireError):
     reason, code = "UNAVAILABLE", "UNAVAILABLE"
 
 
-class DeadlineExceededError(StepwireError, TimeoutError):
-    """No reply came in time. A step that ends this way may still be applied."""
+class DeadlineExceededError(StepwireError):
+    """No reply came in time. A step that ends this way may still be applied.
+
+    It is not a TimeoutError, because some trainers catch those and score them 0.
+    """
 
     reason, code = "DEADLINE_EXCEEDED", "DEADLINE_EXCEEDED"
