@@ -1,7 +1,7 @@
 """Work on a session that survives the loss of its shard, by playing its Episode again."""
 
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from stepwire import (
     BadRequestError,
@@ -17,6 +17,9 @@ from stepwire_service.pool.shard import Pending, Shard, ShardLostError
 from stepwire_service.pool.supervisor import Supervisor
 
 _PAGE_BYTES = 4 << 20
+
+Opened: TypeAlias = tuple[bytes, bool, list[bytes]]
+"""The value of `link.OPEN`."""
 
 
 class Errand:
@@ -51,11 +54,17 @@ class Replayer:
         self.rebuilds = 0
 
     async def open(
-        self, session: Session, errand: Errand, episode: bytes, keep_results: bool
-    ) -> tuple[bytes, bool, list[bytes]]:
-        """Make a session's first instance. Returns the value of `link.OPEN`."""
+        self,
+        session: Session,
+        errand: Errand,
+        episode: bytes,
+        keep_results: bool,
+        lost: ShardLostError | None,
+    ) -> Opened:
+        """Make a session's first instance."""
         return await self._supervisor.run(
             lambda shard: self._open_on(shard, session, errand, episode, keep_results),
+            lost=lost,
             # What opens in quarantine is closed there, and only replay could bring it back.
             may_quarantine=session.env.deterministic,
         )
@@ -145,13 +154,11 @@ class Replayer:
 
     async def _open_on(
         self, shard: Shard, session: Session, errand: Errand, episode: bytes, keep_results: bool
-    ) -> tuple[bytes, bool, list[bytes]]:
-        opened: tuple[bytes, bool, list[bytes]] = await errand.order(
+    ) -> Opened:
+        opened: Opened = await errand.order(
             shard, link.OPEN, session.env, 0, (episode, keep_results)
         )
-        session.shard, session.key = shard, errand.job_id
-        if not shard.ended.done():
-            shard.instances[session.key] = session.env.name
+        place(session, shard, errand.job_id)
         return opened
 
     async def _rebuild(self, shard: Shard, session: Session, errand: Errand) -> None:
@@ -161,9 +168,16 @@ class Replayer:
                 "so it cannot be replayed. Start a new episode."
             )
         if session.shard:
-            session.shard.close_instance(session.key)
+            session.shard.drop_instance(session.key)
         self.rebuilds += 1
         await self._open_on(shard, session, errand, session.episode().SerializeToString(), False)
+
+
+def place(session: Session, shard: Shard, key: int) -> None:
+    """Note where a session's instance was just made."""
+    session.shard, session.key = shard, key
+    if not shard.ended.done():
+        shard.instances[key] = session.env.name
 
 
 def forget_if_spoiled(session: Session, error: StepwireError) -> None:

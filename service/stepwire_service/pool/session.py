@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
-from stepwire import StepwireError
+from stepwire import BadRequestError, StepwireError
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.pool.catalog import ServedEnv
@@ -20,6 +20,7 @@ STATE: Final = "state"
 GRADE: Final = "grade"
 CLOSE: Final = "close"
 
+_NAME_CHARACTERS = 256
 _WATCHED_BYTES = 4 << 20
 _RESULT_OVERHEAD = 128
 
@@ -181,3 +182,9 @@ class Watcher:
         if result is not None:
             self._bytes -= len(result) + _RESULT_OVERHEAD
         return result
+
+
+def checked_name(name: str, field: str) -> str:
+    if len(name) > _NAME_CHARACTERS:
+        raise BadRequestError(f"The {field} is over the limit of {_NAME_CHARACTERS} characters.")
+    return name

@@ -133,12 +133,17 @@ class Shard(asyncio.Protocol):
             self._orders.append((job_id, link.CANCEL, 0, env, 0, None))
             self._flush()
 
-    def close_instance(self, key: int, lane: int = 0) -> Pending | None:
-        """Free an instance, if it is live. The result may be awaited or ignored."""
-        if (env := self.instances.pop(key, None)) is None:
-            return None
-        self.send(closed := _Closed(), link.CLOSE, lane, env, key, None)
-        return closed
+    def drop_instance(self, key: int, lane: int = 0) -> None:
+        """Free an instance, if it is live, and do not wait."""
+        if (env := self.instances.pop(key, None)) is not None:
+            self.send(_NOBODY, link.CLOSE, lane, env, key, None)
+
+    async def close_instance(self, key: int, lane: int = 0) -> None:
+        """Free an instance, if it is live, and wait until its cleanup has ended in any way."""
+        if (env := self.instances.pop(key, None)) is not None:
+            self.send(closed := Pending(), link.CLOSE, lane, env, key, None)
+            with contextlib.suppress(StepwireError, ShardLostError):
+                await closed
 
     def memory_bytes(self) -> int:
         try:
@@ -236,9 +241,15 @@ class Shard(asyncio.Protocol):
         return f"passed its memory limit of {self._settings.memory_bytes >> 20} MiB"
 
 
-class _Closed(Pending):
-    def failed(self, error: StepwireError | ShardLostError) -> None:
-        self.succeeded(None)  # The instance is gone either way.
+class _Nobody:
+    """The waiter of an order whose end does not matter."""
+
+    def succeeded(self, value: Any) -> None: ...
+    def failed(self, error: StepwireError | ShardLostError) -> None: ...
+    def partial(self, observation: bytes) -> None: ...
+
+
+_NOBODY = _Nobody()
 
 
 def _shard_variables() -> dict[str, str]:

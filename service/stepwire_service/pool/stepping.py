@@ -12,7 +12,6 @@ from stepwire._text import shorten
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.pool import link
 from stepwire_service.pool.replayer import Replayer, forget_if_spoiled
-from stepwire_service.pool.roster import Roster
 from stepwire_service.pool.session import STEP, Session, Sink
 from stepwire_service.pool.shard import ShardLostError
 from stepwire_service.pool.turns import Call, Turns
@@ -24,8 +23,8 @@ ACTION_OVERHEAD = 48
 class Stepper:
     """Takes steps. The common one, the next step of an idle session, goes out with no task."""
 
-    def __init__(self, roster: Roster, turns: Turns, replayer: Replayer) -> None:
-        self.roster = roster
+    def __init__(self, turns: Turns, replayer: Replayer) -> None:
+        self.roster = turns.roster
         self.turns = turns
         self._replayer = replayer
 
@@ -52,12 +51,7 @@ class Stepper:
             and session.key in shard.instances
             and roster.held_bytes < roster.limits.held_bytes
         ):
-            roster.calls_in_flight += 1
-            session.running = call
-            call.shard = shard
-            call.job_id = shard.send(
-                call, call.operation, call.lane, session.env.name, session.key, action
-            )
+            self.turns.send(session, call, shard, call.operation, action)
         else:
             self.turns.take(session, call, partial(self.serve, call, None), len(action))
 

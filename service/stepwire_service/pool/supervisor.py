@@ -179,8 +179,7 @@ class Supervisor:
             finally:
                 self._quarantine_used_at = time.monotonic()
                 for key in list(shard.instances):
-                    if closed := shard.close_instance(key):
-                        await closed
+                    await shard.close_instance(key)
 
     async def _keep_filled(self, slot: Slot) -> None:
         while True:

@@ -11,6 +11,7 @@ from stepwire import EpisodeLostError, StepwireError
 from stepwire_service.pool.replayer import Errand
 from stepwire_service.pool.roster import Roster
 from stepwire_service.pool.session import CLOSE, Session, Sink
+from stepwire_service.pool.shard import Shard
 
 log = logging.getLogger(__name__)
 _TIMINGS_KEPT = 64
@@ -47,7 +48,7 @@ class Turns:
     """Serves calls as tasks, and answers each exactly once."""
 
     def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+        self.roster = roster
         self._tasks: set[asyncio.Task[None]] = set()
         self.sessionless: set[Call] = set()
         self.timings: deque[tuple[str, float]] = deque(maxlen=_TIMINGS_KEPT)
@@ -55,7 +56,7 @@ class Turns:
 
     def take(self, session: Session, call: Call, work: Work, size: int = 0) -> None:
         """Run a call now, or behind the session's others. `size` is what it holds as it waits."""
-        roster = self._roster
+        roster = self.roster
         if session.running is None:
             roster.calls_in_flight += 1
             self.start(session, call, work)
@@ -69,8 +70,15 @@ class Turns:
             session.waiting = deque()
         session.waiting.append((call, work, size))
 
+    def send(self, session: Session, call: Any, shard: Shard, operation: int, arg: Any) -> None:
+        """Give an idle session's turn to a call that is its own Waiter, and so needs no task."""
+        self.roster.calls_in_flight += 1
+        session.running = call
+        call.shard = shard
+        call.job_id = shard.send(call, operation, call.lane, session.env.name, session.key, arg)
+
     def take_sessionless(self, call: Call, work: Work, size: int) -> None:
-        roster = self._roster
+        roster = self.roster
         roster.require_room_to_wait(size)
         roster.calls_in_flight += 1
         roster.waiting_calls += 1
@@ -100,21 +108,21 @@ class Turns:
 
     def pass_on(self, session: Session) -> None:
         """End the running call's turn, and start the next call's."""
-        self._roster.calls_in_flight -= 1
+        self.roster.calls_in_flight -= 1
         finished, session.running = session.running, None
         session.touched_at = now = time.monotonic()
         self.timings.append((finished.kind, now - finished.since))
         if session.waiting:
             call, work, size = session.waiting.popleft()
-            self._roster.waiting_calls -= 1
-            self._roster.held_bytes -= size
+            self.roster.waiting_calls -= 1
+            self.roster.held_bytes -= size
             self.start(session, call, work)
 
     def oldest_call_seconds(self) -> float:
         """How long the oldest call in flight has waited. Safe to call from another thread."""
-        if not self._roster.calls_in_flight:
+        if not self.roster.calls_in_flight:
             return 0.0
-        running = [session.running for session in list(self._roster.sessions.values())]
+        running = [session.running for session in list(self.roster.sessions.values())]
         began = [call.since for call in (*running, *self.sessionless) if call]
         return time.monotonic() - min(began) if began else 0.0
 
@@ -129,7 +137,7 @@ class Turns:
     def fail(self, call: Call, error: StepwireError) -> None:
         if sink := call.sink:
             call.sink = None
-            self._roster.errors[error.reason] += 1
+            self.roster.errors[error.reason] += 1
             sink.fail(call.tag, error)
 
     async def _answer(self, call: Call, work: Work) -> StepwireError | None:
