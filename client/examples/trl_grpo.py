@@ -1,6 +1,6 @@
 """A few steps of GRPO on `structured`, small enough for a CPU.
 
-Start `stepwire serve`, install `stepwire[trl]`, and run this file.
+Start `stepwire serve`, install the `trl` extra, and run this file.
 """
 
 from datasets import Dataset
