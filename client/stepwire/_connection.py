@@ -25,6 +25,8 @@ OnPartial: TypeAlias = Callable[[pb.Observation], None]
 
 _BATCH_CALLS = 256
 """Small enough that the client, the front and the shards each work on a different batch."""
+_GATHER_SECONDS = 0.001
+_BATCHES_IN_FLIGHT = 4
 _ENVELOPE_BYTES = 32
 _PLAY = "/stepwire.v1.EnvironmentService/Play"
 
@@ -54,7 +56,8 @@ class Connection:
         self._replies: dict[int, asyncio.Future[calls.Reply]] = {}
         self._partial_takers: dict[int, OnPartial] = {}
         self._unsent: list[bytes] = []
-        self._has_unsent = asyncio.Event()
+        self._calls_wanted = 0
+        self._time_to_write = asyncio.Event()
 
     async def connect(self) -> None:
         """Open the stream unless it is open. Concurrent callers share one try."""
@@ -74,9 +77,9 @@ class Connection:
                 f"{self._call_bytes + _ENVELOPE_BYTES} for a message."
             )
         self._tag = tag = self._tag + 1
-        if not self._unsent:
-            self._has_unsent.set()
         self._unsent.append(tagged(tag, call))
+        if len(self._unsent) == self._calls_wanted:
+            self._time_to_write.set()
         if on_partial:
             self._partial_takers[tag] = on_partial
         self._replies[tag] = reply = self._loop.create_future()
@@ -159,13 +162,24 @@ class Connection:
     async def _write(self, stream: Any) -> None:
         unsent = self._unsent
         while True:
-            await self._has_unsent.wait()
-            while unsent:
-                try:
-                    await stream.write(b"".join(take_batch(unsent, _BATCH_CALLS)))
-                except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                    return  # The reader learns why.
-            self._has_unsent.clear()
+            if not unsent:
+                await self._until_unsent(1)
+            # A short message gets a short reply, which prompts another short message. So under
+            # load, batches would split and never join again, and each costs as much as ten steps.
+            fair_share = min(len(self._replies) // _BATCHES_IN_FLIGHT, _BATCH_CALLS)
+            if len(unsent) < fair_share:
+                timer = self._loop.call_later(_GATHER_SECONDS, self._time_to_write.set)
+                await self._until_unsent(fair_share)
+                timer.cancel()
+            try:
+                await stream.write(b"".join(take_batch(unsent, _BATCH_CALLS)))
+            except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                return  # The reader learns why.
+
+    async def _until_unsent(self, count: int) -> None:
+        self._calls_wanted = count
+        self._time_to_write.clear()
+        await self._time_to_write.wait()
 
     async def _expire(self) -> None:
         """Give every call its deadline with one timer: tags rise, so note the latest each tick."""

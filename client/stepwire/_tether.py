@@ -174,8 +174,9 @@ class Tether:
         return calls.Call(grade=request).SerializeToString()
 
     def close_call(self, cancel: bool) -> bytes:
-        request = calls.CloseSessionRequest(session_id=self.id, cancel=cancel, attempt=self.attempt)
-        return field(calls.Call.CLOSE_FIELD_NUMBER, request.SerializeToString())
+        # CloseSessionRequest's session_id, then its cancel and attempt.
+        request = b"".join((self._id_field, b"\x10", VARINT[cancel], b"\x18", VARINT[self.attempt]))
+        return field(calls.Call.CLOSE_FIELD_NUMBER, request)
 
     def _reset_call(self, episode: Episode) -> bytes:
         request = calls.ResetRequest(
