@@ -38,6 +38,8 @@ UNFIT: Final = 4  # Why the shard cannot start.
 
 EXIT_OVER_MEMORY: Final = 86
 
+READ_BYTES: Final = 1 << 16  # Much more, and malloc maps fresh pages for every read.
+
 _LENGTH = struct.Struct("<Q")
 
 
@@ -61,6 +63,6 @@ class FrameReader:
             end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
             if len(buffer) < end:
                 break
-            items += marshal.loads(buffer[_LENGTH.size : end])
+            items += marshal.loads(memoryview(buffer)[_LENGTH.size : end])
             del buffer[:end]
         return items

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
+from stepwire._framing import VARINT
 from stepwire.errors import StoreFailedError
 from stepwire.v1 import records_pb2 as pb
 from stepwire_service.records.schema import parts
@@ -13,34 +14,16 @@ _PARTS_A_QUERY = 8
 _CHECKSUM_BYTES = 4
 
 
-def _varint(number: int) -> bytes:
-    if number < 0x80:
-        return bytes([number])
-    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
-
-
-class _Varints(dict[int, bytes]):
-    def __missing__(self, number: int) -> bytes:
-        encoded = _varint(number)
-        if number < 1 << 14:
-            self[number] = encoded
-        return encoded
-
-
-_VARINTS = _Varints()
-
-
 def serialized_steps(actions: Sequence[bytes], results: Sequence[bytes]) -> bytes:
     """A Record that has only these steps.
 
     It is framed by hand, since parsing each step to write it again would double the keeper's work.
     """
-    length = _VARINTS
     steps = [
-        b"\x0a%b%b\x12%b%b" % (length[len(action)], action, length[len(result)], result)
+        b"".join((b"\x0a", VARINT[len(action)], action, b"\x12", VARINT[len(result)], result))
         for action, result in zip(actions, results, strict=True)
     ]
-    return b"".join([b"\x2a%b%b" % (length[len(step)], step) for step in steps])
+    return b"".join([b"\x2a" + VARINT[len(step)] + step for step in steps])
 
 
 def pack(record: bytes) -> bytes:

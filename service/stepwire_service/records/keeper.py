@@ -97,7 +97,7 @@ class _Front:
     def jobs(self) -> Iterator[Any]:
         reader = link.FrameReader()
         with contextlib.suppress(ConnectionError):
-            while data := self._socket.recv(1 << 20):
+            while data := self._socket.recv(link.READ_BYTES):
                 yield from reader.feed(data)
 
     def answer(self, job_id: int, work: Operation, *arguments: Any) -> None:

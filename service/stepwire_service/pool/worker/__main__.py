@@ -32,7 +32,6 @@ from stepwire_service.runtime.limits import EpisodeLimits
 from stepwire_service.runtime.loading import load_all
 from stepwire_service.runtime.spec import EnvSpec
 
-_READ_BYTES = 1 << 16  # Much more, and malloc maps fresh pages for every read.
 _HEARTBEAT_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 
@@ -74,7 +73,7 @@ def _follow_the_front() -> None:
 
 def _read_settings(front: socket.socket) -> ShardSettings:
     reader = link.FrameReader()
-    while data := front.recv(_READ_BYTES):
+    while data := front.recv(link.READ_BYTES):
         for values in reader.feed(data):
             return ShardSettings(**values | {"limits": EpisodeLimits(**values["limits"])})
     sys.exit()
@@ -134,7 +133,7 @@ async def _serve(
 
 def _receive(front: socket.socket) -> bytes:
     try:
-        if data := front.recv(_READ_BYTES, socket.MSG_DONTWAIT):
+        if data := front.recv(link.READ_BYTES, socket.MSG_DONTWAIT):
             return data
     except BlockingIOError:
         return b""
