@@ -79,8 +79,8 @@ def compare(openenv_python, rounds, seconds):
             ("Stepwire", ours, workload, address, sessions)
             for workload, counts in (
                 ("step", SESSIONS),
-                ("step_many", SESSIONS[1:]),
                 ("step_recorded", [1024]),
+                ("step_many", SESSIONS[1:]),
                 ("open_and_close", [256]),
             )
             for sessions in counts
@@ -127,6 +127,11 @@ def comparison_rows(samples):
         yield label, spread(ours, digits), spread(theirs, digits), setup, f"{ratio:.1f}"
 
 
+def recorded_share(samples):
+    on, off = (samples["Stepwire", workload, 1024] for workload in ("step_recorded", "step"))
+    return [recorded["rate"] / plain["rate"] for recorded, plain in zip(on, off, strict=True)]
+
+
 def plot(samples, path):
     from matplotlib.figure import Figure
 
@@ -170,6 +175,7 @@ def main(openenv_python, rounds, seconds, only, plot_path):
         print_table(
             ["", "Stepwire", "OpenEnv", "its best setup", "ratio"], comparison_rows(samples)
         )
+        print(f"Share of the rate kept with recording on: {spread(recorded_share(samples), 2)}")
         plot_path.parent.mkdir(exist_ok=True)
         plot(samples, plot_path)
     if only != "openenv":

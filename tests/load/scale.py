@@ -14,6 +14,7 @@ from stepwire_service.cli.load import Load
 from stepwire_service.cli.output import progress
 from stepwire_service.runtime.loading import load_one
 from stepwire_service.runtime.local import LocalSession, reference_episodes
+from tests.load.peers.bare_grpc import median_round_trip
 from tests.load.peers.timing import EPISODE_STEPS, MESSAGE
 from tests.load.soak import undisturbed
 from tests.support.servers import STEPWIRE, ServerProcess
@@ -29,6 +30,7 @@ async def measure(rounds, seconds):
     padded = [undisturbed("dataops", seed) for seed in range(200)]
     parts = [
         lambda: start_up(),
+        lambda: bare_grpc(seconds),
         lambda: real_work(references, 2 * seconds),
         lambda: many_sessions(100_000, seconds),
         lambda: thinking_sessions(padded, 10_000),
@@ -48,6 +50,10 @@ async def start_up():
     helped = time.perf_counter()
     with ServerProcess():
         return {"--help, s": helped - began, "serve until ready, s": time.perf_counter() - helped}
+
+
+async def bare_grpc(seconds):
+    return {"Median round trip of a bare gRPC stream, ms": 1000 * await median_round_trip(seconds)}
 
 
 async def real_work(scripts, seconds):
@@ -94,11 +100,10 @@ async def many_sessions(count, seconds):
 
     with ServerProcess() as server:
         async with AsyncClient(server.address) as client:
-            front = psutil.Process(server.process.pid)
             few = await open_more(1024)
-            cpu = sum(front.cpu_times()[:2])
+            before = cpu_seconds(server)
             few_rate = await rate(few)
-            cpu = sum(front.cpu_times()[:2]) - cpu
+            spent = {part: now - before[part] for part, now in cpu_seconds(server).items()}
             await client.close_many(few)
             empty = server.memory_bytes()
             many = await open_more(count)
@@ -106,10 +111,16 @@ async def many_sessions(count, seconds):
             each = (server.memory_bytes() - empty) / count
             many_rate = await rate(many)
     return {
-        "Front's CPU for a step, µs": 1e6 * cpu / (few_rate * seconds),
+        **{f"CPU for a step, {p}, µs": 1e6 * s / (few_rate * seconds) for p, s in spent.items()},
         f"{count:,} echo sessions, KB each": each / 1000,
         f"{count:,} echo sessions, share of the rate at 1,024": many_rate / few_rate,
     }
+
+
+def cpu_seconds(server):
+    front = psutil.Process(server.process.pid)
+    parts = {"client": [psutil.Process()], "front": [front], "shards": front.children()}
+    return {part: sum(sum(p.cpu_times()[:2]) for p in group) for part, group in parts.items()}
 
 
 async def thinking_sessions(scripts, count, think=5.0, ramp=20.0, window=10.0):
