@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -58,7 +58,7 @@ class AsyncSession:
         self._tether = tether
         self._unsettled: bytes | None = None
         self._busy = False
-        self._next_in_line: list[asyncio.Future[None]] = []
+        self._next_in_line: Sequence[asyncio.Future[None]] = ()
         self._closed = False
 
     @property
@@ -268,7 +268,8 @@ class AsyncSession:
         # Not an asyncio.Lock, which `_send_step` could not take without awaiting.
         async with deadline(timeout):
             while self._busy:
-                self._next_in_line.append(turn := asyncio.get_running_loop().create_future())
+                turn = asyncio.get_running_loop().create_future()
+                self._next_in_line = (*self._next_in_line, turn)
                 await turn
             if self._closed:
                 raise errors.SessionClosedError(f"The session {self.id!r} was closed.")
@@ -284,7 +285,7 @@ class AsyncSession:
             for turn in self._next_in_line:
                 if not turn.done():
                     turn.set_result(None)
-            self._next_in_line.clear()
+            self._next_in_line = ()
 
 
 class Opening(Coroutine[Any, Any, AsyncSession]):

@@ -1,14 +1,14 @@
 """What ties a session to a server, and ties it to another when that one is gone."""
 
 import contextlib
-import secrets
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
 from stepwire import errors, wire
 from stepwire._connection import Connection, OnPartial
 from stepwire._failures import TRANSIENT, UNREACHABLE, Retries
-from stepwire._framing import VARINT, field
+from stepwire._framing import field, heads, integers
 from stepwire._servers import Servers, note_failure
 from stepwire._text import whole_text
 from stepwire.v1 import environment_pb2 as calls
@@ -16,6 +16,13 @@ from stepwire.v1 import episode_pb2 as pb
 from stepwire.values import EnvironmentInfo, Episode
 
 _CLOSE_SECONDS = 2.0
+_STEP = heads(calls.Call.STEP_FIELD_NUMBER)
+_STREAM_STEP = heads(calls.Call.STREAM_STEP_FIELD_NUMBER, calls.StreamStepRequest.STEP_FIELD_NUMBER)
+_ACTION = heads(calls.StepRequest.ACTION_FIELD_NUMBER)
+_INDEX = integers(calls.StepRequest.INDEX_FIELD_NUMBER)
+_STEP_ATTEMPT = integers(calls.StepRequest.ATTEMPT_FIELD_NUMBER)
+_CANCEL = integers(calls.CloseSessionRequest.CANCEL_FIELD_NUMBER)
+_CLOSE_ATTEMPT = integers(calls.CloseSessionRequest.ATTEMPT_FIELD_NUMBER)
 
 
 class Tether:
@@ -45,7 +52,7 @@ class Tether:
         self.start = episode
         self.actions: list[bytes] = []
         self.digest = episode.digest
-        self.id = whole_text(session_id) if session_id else secrets.token_hex(16)
+        self.id = whole_text(session_id) if session_id else os.urandom(16).hex()
         self._id_field = field(calls.StepRequest.SESSION_ID_FIELD_NUMBER, self.id.encode())
         self.seed: int | None = None
         self._version = 0
@@ -96,7 +103,7 @@ class Tether:
         self.info = server.environments[self.start.env]
         self.seed = None if self.sealed else opening.seed
         self._version = opening.env_version
-        self.actions = [wire.action_bytes(action) for action in self.start.actions]
+        self.actions = list(map(wire.action_bytes, self.start.actions))
 
     async def call(
         self,
@@ -147,24 +154,9 @@ class Tether:
 
     def step_call(self, action: bytes, stream: bool = False) -> bytes:
         """The Call that takes a serialized Action as the session's next step."""
-        index = VARINT[len(self.actions) + 1]
-        # StepRequest's session_id, then its action, index and attempt.
-        request = b"".join(
-            (
-                self._id_field,
-                b"\x12",
-                VARINT[len(action)],
-                action,
-                b"\x18",
-                index,
-                b"\x20",
-                VARINT[self.attempt],
-            )
-        )
-        if stream:
-            request = field(calls.StreamStepRequest.STEP_FIELD_NUMBER, request)
-            return field(calls.Call.STREAM_STEP_FIELD_NUMBER, request)
-        return b"".join((b"\x1a", VARINT[len(request)], request))  # Call.step
+        index, attempt = _INDEX[len(self.actions) + 1], _STEP_ATTEMPT[self.attempt]
+        request = b"".join((self._id_field, _ACTION[len(action)], action, index, attempt))
+        return (_STREAM_STEP if stream else _STEP)[len(request)] + request
 
     def state_call(self) -> bytes:
         return calls.Call(state=calls.StateRequest(session_id=self.id)).SerializeToString()
@@ -174,14 +166,14 @@ class Tether:
         return calls.Call(grade=request).SerializeToString()
 
     def close_call(self, cancel: bool) -> bytes:
-        # CloseSessionRequest's session_id, then its cancel and attempt.
-        request = b"".join((self._id_field, b"\x10", VARINT[cancel], b"\x18", VARINT[self.attempt]))
+        # Its session_id has the same field number as a step's.
+        request = self._id_field + _CANCEL[cancel] + _CLOSE_ATTEMPT[self.attempt]
         return field(calls.Call.CLOSE_FIELD_NUMBER, request)
 
     def _reset_call(self, episode: Episode) -> bytes:
-        request = calls.ResetRequest(
-            session_id=self.id, attempt=self.attempt, model=self.model, skip_record=not self.record
-        )
+        request = calls.ResetRequest()  # Keywords take twice as long as these.
+        request.session_id, request.attempt = self.id, self.attempt
+        request.model, request.skip_record = self.model, not self.record
         wire.write_episode(episode, request.episode)
         return field(calls.Call.RESET_FIELD_NUMBER, request.SerializeToString())
 

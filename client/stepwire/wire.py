@@ -9,7 +9,7 @@ import operator
 from typing import Any
 
 from stepwire import errors
-from stepwire._framing import VARINT, field
+from stepwire._framing import field, heads
 from stepwire._text import compact_json, shorten, suggest, whole_text
 from stepwire.v1 import environment_pb2 as calls
 from stepwire.v1 import episode_pb2 as pb
@@ -71,6 +71,9 @@ _REASON_NAMES = {value: name for name, value in _REASONS.items()}
 # An error travels twice in the trailers, escaped, and gRPC drops trailers that pass 8 KB.
 _ERROR_BYTES = 1000
 _NO_COST = Cost()
+_TOOL_CALL = heads(pb.Action.TOOL_CALL_FIELD_NUMBER)
+_NAME = heads(pb.ToolCall.NAME_FIELD_NUMBER)
+_ARGUMENTS = heads(pb.ToolCall.ARGUMENTS_JSON_FIELD_NUMBER)
 
 
 def seed_number(seed: int | str) -> int:
@@ -90,10 +93,8 @@ def action_bytes(action: Action) -> bytes:
         if len(name) + len(arguments) > ACTION_CLIP_BYTES:
             name = _cut(name, ACTION_CLIP_BYTES)
             arguments = _cut(arguments, ACTION_CLIP_BYTES - len(name))
-        call = b"".join(
-            (b"\x0a", VARINT[len(name)], name, b"\x12", VARINT[len(arguments)], arguments)
-        )
-        return b"".join((b"\x0a", VARINT[len(call)], call))  # Action.tool_call
+        call = b"".join((_NAME[len(name)], name, _ARGUMENTS[len(arguments)], arguments))
+        return _TOOL_CALL[len(call)] + call
     if not isinstance(action, str):
         raise TypeError(f"An action is a ToolCall or a str, not {shorten(repr(action))}.")
     return field(pb.Action.TEXT_FIELD_NUMBER, _cut(whole_text(action).encode(), ACTION_CLIP_BYTES))

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from stepwire._framing import VARINT
+from stepwire._framing import heads
 from stepwire.errors import StoreFailedError
 from stepwire.v1 import records_pb2 as pb
 from stepwire_service.records.schema import parts
 
 _PARTS_A_QUERY = 8
 _CHECKSUM_BYTES = 4
+_STEP = heads(pb.Record.STEPS_FIELD_NUMBER)
+_ACTION = heads(pb.RecordedStep.ACTION_FIELD_NUMBER)
+_RESULT = heads(pb.RecordedStep.RESULT_FIELD_NUMBER)
 
 
 def serialized_steps(actions: Sequence[bytes], results: Sequence[bytes]) -> bytes:
@@ -20,10 +23,10 @@ def serialized_steps(actions: Sequence[bytes], results: Sequence[bytes]) -> byte
     It is framed by hand, since parsing each step to write it again would double the keeper's work.
     """
     steps = [
-        b"".join((b"\x0a", VARINT[len(action)], action, b"\x12", VARINT[len(result)], result))
+        b"".join((_ACTION[len(action)], action, _RESULT[len(result)], result))
         for action, result in zip(actions, results, strict=True)
     ]
-    return b"".join([b"\x2a" + VARINT[len(step)] + step for step in steps])
+    return b"".join([_STEP[len(step)] + step for step in steps])
 
 
 def pack(record: bytes) -> bytes:

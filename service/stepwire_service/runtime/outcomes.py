@@ -11,7 +11,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from stepwire import Observation
-from stepwire._framing import VARINT, field
+from stepwire._framing import field, heads, integers
 from stepwire._text import json_writer, whole_text
 from stepwire.v1 import episode_pb2 as pb
 from stepwire_service.env.outcome import Outcome
@@ -20,8 +20,12 @@ from stepwire_service.runtime import digest
 OnPartial = Callable[[bytes], None]
 """Takes a serialized Observation."""
 
-_reward_field = struct.Struct("<cd").pack
-_DIGEST_FIELD = b"\x42" + VARINT[digest.LENGTH]
+_TEXT = heads(pb.Observation.TEXT_FIELD_NUMBER)
+_INDEX = integers(pb.StepResult.INDEX_FIELD_NUMBER)
+_OBSERVATION = heads(pb.StepResult.OBSERVATION_FIELD_NUMBER)
+_DIGEST = heads(pb.StepResult.DIGEST_FIELD_NUMBER)[digest.LENGTH]
+_double = struct.Struct("<d").pack
+_REWARD = pb.StepResult(reward=0).SerializeToString().removesuffix(_double(0))
 
 _strict_json = json_writer(allow_nan=False)
 
@@ -88,7 +92,7 @@ def observation(shown: Outcome | Observation, data_json: str) -> tuple[bytes, by
     except UnicodeEncodeError:
         text = whole_text(shown.text).encode()
     data = data_json.encode()
-    serialized = b"".join((b"\x0a", VARINT[len(text)], text))  # Observation.text
+    serialized = _TEXT[len(text)] + text
     fields = digest.observation_fields(text, data, bool(shown.is_error))
     if data:
         serialized += field(pb.Observation.DATA_JSON_FIELD_NUMBER, data)
@@ -103,18 +107,8 @@ def observation(shown: Outcome | Observation, data_json: str) -> tuple[bytes, by
 
 def step_result(index: int, shown: bytes, reward: float, step_digest: bytes) -> bytes:
     """The fields that every StepResult has, serialized. Any others can be appended."""
-    return b"".join(
-        (
-            b"\x08",
-            VARINT[index],
-            b"\x12",
-            VARINT[len(shown)],
-            shown,
-            _reward_field(b"\x19", reward),
-            _DIGEST_FIELD,
-            step_digest,
-        )
-    )
+    head = _OBSERVATION[len(shown)]
+    return b"".join((_INDEX[index], head, shown, _REWARD, _double(reward), _DIGEST, step_digest))
 
 
 def reward_parts(outcome: Outcome) -> tuple[float, dict[str, float]]:

@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from stepwire import BadRequestError, StepwireError, UnavailableError, wire
-from stepwire._framing import VARINT, tagged, take_batch
+from stepwire._framing import heads, tagged, take_batch
 from stepwire.v1 import environment_pb2 as calls
 from stepwire_service.pool.session import GRADE, STEP, Caller
 from stepwire_service.server.access import Allowance, Context
@@ -22,9 +22,11 @@ BACKLOG_BYTES = 8 << 20
 _BACKLOG_CEILING_BYTES = 256 << 20
 _CALLS_A_TURN = 512
 _REPLY_OVERHEAD = 48
-_KEYS = {field.name: VARINT[field.number << 3 | 2] for field in calls.Reply.DESCRIPTOR.fields}
-_WRAPPED = {STEP, GRADE}
-"""Their payload is not the response itself, but its first field."""
+_HEADS = {field.name: heads(field.number) for field in calls.Reply.DESCRIPTOR.fields} | {
+    STEP: heads(calls.Reply.STEP_FIELD_NUMBER, calls.StepResponse.RESULT_FIELD_NUMBER),
+    GRADE: heads(calls.Reply.GRADE_FIELD_NUMBER, calls.GradeResponse.GRADE_FIELD_NUMBER),
+}
+"""What makes each kind of payload into a Reply."""
 
 
 class PlayStream:
@@ -92,13 +94,7 @@ class PlayStream:
             if self._ended:
                 return
             self._news.set()
-        size = len(payload)
-        if kind in _WRAPPED:
-            inner = VARINT[size]
-            body = b"".join((_KEYS[kind], VARINT[1 + len(inner) + size], b"\x0a", inner, payload))
-        else:
-            body = b"".join((_KEYS[kind], VARINT[size], payload))
-        self._backlog.append(reply := tagged(tag, body))
+        self._backlog.append(reply := tagged(tag, _HEADS[kind][len(payload)] + payload))
         self._backlog_bytes += len(reply) + _REPLY_OVERHEAD
 
     async def _read(self) -> None:
