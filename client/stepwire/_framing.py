@@ -5,7 +5,7 @@ already exist. Building it as a message object takes twice as long.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 _BATCH_BYTES = 1 << 20
 _REMEMBERED = 1 << 14
@@ -58,12 +58,12 @@ def field(number: int, payload: bytes) -> bytes:
 _ENTRY = heads(1)
 _SHORT_TAG = integers(1)
 _TAG_START = [b"\x08" + bytes([low | 128]) for low in range(128)]
-_TAG_REST = _Table(_varint)
+_tag_rest = lru_cache(1024)(_varint)  # Tags rise for days, and a run of them shares its high bits.
 
 
 def tagged(tag: int, body: bytes) -> bytes:
     """One entry of a PlayRequest or a PlayResponse, from a serialized Call or Reply with no tag."""
-    entry = (_TAG_START[tag & 127] + _TAG_REST[tag >> 7] if tag > 127 else _SHORT_TAG[tag]) + body
+    entry = (_TAG_START[tag & 127] + _tag_rest(tag >> 7) if tag > 127 else _SHORT_TAG[tag]) + body
     return _ENTRY[len(entry)] + entry
 
 

@@ -32,8 +32,9 @@ async def measure(rounds, seconds):
         lambda: start_up(),
         lambda: bare_grpc(seconds),
         lambda: real_work(references, 2 * seconds),
-        lambda: many_sessions(100_000, seconds),
-        lambda: thinking_sessions(padded, 10_000),
+        lambda: many_sessions(100_000, 2 * seconds),
+        lambda: thinking_sessions(padded, 10_000, stagger=EPISODE_STEPS),
+        lambda: thinking_sessions(padded, 10_000, stagger=4),
     ]
     figures = defaultdict(list)
     with progress("Scaling", rounds * len(parts)) as advance:
@@ -92,10 +93,13 @@ async def many_sessions(count, seconds):
         return steps / seconds
 
     async def open_more(more):
+        """Each takes one step, so that it holds what a session in play holds."""
         sessions = []
         for first in range(0, more, 2000):
-            batch = [Episode("echo")] * min(2000, more - first)
-            sessions += await client.reset_many(batch, record=False)
+            episodes = [Episode("echo")] * min(2000, more - first)
+            batch = await client.reset_many(episodes, record=False)
+            await client.step_many((session, ECHO) for session in batch)
+            sessions += batch
         return sessions
 
     with ServerProcess() as server:
@@ -107,7 +111,6 @@ async def many_sessions(count, seconds):
             await client.close_many(few)
             empty = server.memory_bytes()
             many = await open_more(count)
-            await client.step_many((session, ECHO) for session in many[:1024])
             each = (server.memory_bytes() - empty) / count
             many_rate = await rate(many)
     return {
@@ -123,34 +126,49 @@ def cpu_seconds(server):
     return {part: sum(sum(p.cpu_times()[:2]) for p in group) for part, group in parts.items()}
 
 
-async def thinking_sessions(scripts, count, think=5.0, ramp=20.0, window=10.0):
-    """Sessions begin over `ramp` seconds, and steps are timed once all of them are in play."""
+async def thinking_sessions(scripts, count, stagger, think=5.0, window=10.0):
+    """Each player begins at one of its script's first `stagger` steps, and then plays on.
+
+    An episode's first steps hold its repair and cost the most, so a short stagger is a burst.
+    """
     rng, latencies, errors = random.Random(0), [], []
+    opening, all_open = asyncio.Semaphore(256), asyncio.Barrier(count + 1)
+
+    async def finish(session, script):
+        async with session:
+            for action in script.actions[session.steps :]:
+                await asyncio.sleep(rng.uniform(0, 2 * think))
+                began = time.perf_counter()
+                await session.step(action)
+                latencies.append(time.perf_counter() - began)
+
+    def resume(script, steps):
+        return client.resume(replace(script, actions=script.actions[:steps], digest=""))
 
     async def play(script):
-        await asyncio.sleep(rng.uniform(0, ramp))
+        async with opening:
+            session = await resume(script, rng.randrange(stagger))
+        await all_open.wait()
         try:
-            async with client.resume(replace(script, actions=(), digest="")) as session:
-                for action in script.actions[:EPISODE_STEPS]:
-                    await asyncio.sleep(rng.uniform(0, 2 * think))
-                    began = time.perf_counter()
-                    await session.step(action)
-                    latencies.append(time.perf_counter() - began)
+            while True:
+                await finish(session, script)
+                session = await resume(script, 0)
         except StepwireError as error:
             errors.append(error)
 
     with ServerProcess() as server:
-        async with AsyncClient(server.address, retry_for=0) as client:
-            players = [asyncio.create_task(play(scripts[n % len(scripts)])) for n in range(count)]
-            await asyncio.sleep(ramp)
+        async with AsyncClient(server.address, retry_for=0) as client, asyncio.TaskGroup() as group:
+            players = [group.create_task(play(scripts[n % len(scripts)])) for n in range(count)]
+            await all_open.wait()
+            await asyncio.sleep(2 * think)  # By now every player has stepped.
             latencies.clear()
             await asyncio.sleep(window)
             timed, failed = sorted(latencies), len(errors)
             for player in players:
                 player.cancel()
-            await asyncio.wait(players)
+    name = f"{count:,} thinking dataops sessions, staggered over {stagger} steps"
     return {
-        f"{count:,} thinking dataops sessions, steps/s": len(timed) / window,
-        f"{count:,} thinking dataops sessions, p99 ms": 1000 * timed[len(timed) * 99 // 100],
-        f"{count:,} thinking dataops sessions, errors": failed,
+        f"{name}, steps/s": len(timed) / window,
+        f"{name}, p99 ms": 1000 * timed[len(timed) * 99 // 100],
+        f"{name}, errors": failed,
     }
