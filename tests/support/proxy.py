@@ -34,9 +34,11 @@ class Proxy:
         except OSError:
             client_writer.transport.abort()
             return
-        await asyncio.gather(
-            self._pipe(client_reader, server_writer), self._pipe(server_reader, client_writer)
-        )
+        # Python 3.11 logs a handler that is cancelled with its loop.
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.gather(
+                self._pipe(client_reader, server_writer), self._pipe(server_reader, client_writer)
+            )
 
     async def _pipe(self, reader, writer):
         self._writers.add(writer)
