@@ -21,7 +21,7 @@ async def play(client: AsyncClient, script: Episode, show: bool = False) -> Grad
             result = await session.step(action)
             if show and isinstance(action, ToolCall):
                 print(f"\n> {action.name}", *action.arguments.values())
-                print(textwrap.indent("\n".join(result.observation.text.splitlines()[:8]), "  "))
+                print(textwrap.indent(result.observation.text, "  "))
                 print(f"  [reward {result.reward:g}]")
         assert session.digest == script.digest, "The server disagrees with this process."
         return await session.grade()
