@@ -163,12 +163,14 @@ class ThreadRunner(Runner):
         self._board.mark(self._thread.seat, job.id, monotonic() + job.time_limit)
 
     def _run(self, job: Job) -> None:
+        began = monotonic()
         run_now(self.pace(job))
         try:
             notice = (job.id, link.DONE, run_now(job.work))
         except BaseException as error:
             notice = failure(job, error)
-        self._check_memory()
+        if monotonic() - began > _MEMORY_CHECK_SECONDS:
+            self._check_memory()
         self._board.clear(self._thread.seat)
         del self._stoppable[job.id]
         self._outbox.send(notice)
