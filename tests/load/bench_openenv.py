@@ -162,7 +162,7 @@ def plot(samples, path):
 @click.command()
 @click.option("--openenv-python", required=True, help="A Python that has OpenEnv installed.")
 @click.option("--rounds", default=5)
-@click.option("--seconds", default=1.5, help="The length of one measurement, after its warm-up.")
+@click.option("--seconds", default=2.5, help="The length of one measurement, after its warm-up.")
 @click.option("--only", type=click.Choice(["openenv", "scale"]))
 @click.option("--plot", "plot_path", type=Path, default=Path("build/throughput.png"))
 def main(openenv_python, rounds, seconds, only, plot_path):
