@@ -90,7 +90,7 @@ class Servers:
         while True:
             server = None
             try:
-                server = await self.choose()
+                server = self._first_if_live() or await self.choose()
                 return await work(server)
             except TRANSIENT as error:
                 note_failure(server, error)
@@ -113,6 +113,11 @@ class Servers:
             if task:
                 task.cancel()
         await asyncio.gather(*(server.close() for server in self._connections.values()))
+
+    def _first_if_live(self) -> Connection | None:
+        """What `choose` would give, when that takes no waiting."""
+        servers = self.all()
+        return servers[0] if self._reached_one and servers and servers[0].live else None
 
     def _require_usable(self) -> None:
         if self._refusal:

@@ -46,6 +46,21 @@ class AsyncSession:
         last_step: The latest result, or None before the first.
     """
 
+    __slots__ = (
+        "__weakref__",
+        "_busy",
+        "_closed",
+        "_next_in_line",
+        "_tether",
+        "_unsettled",
+        "id",
+        "last_step",
+        "max_steps",
+        "observation",
+        "system_prompt",
+        "task",
+    )
+
     def __init__(self, tether: Tether, opening: calls.ResetResponse) -> None:
         self.id = tether.id
         self.system_prompt = opening.system_prompt

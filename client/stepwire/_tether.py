@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from stepwire import errors, wire
@@ -36,6 +36,24 @@ class Tether:
         adrift: The server may not have the session, which must be resumed before its next call.
     """
 
+    __slots__ = (
+        "_asked",
+        "_id_field",
+        "_version",
+        "actions",
+        "adrift",
+        "attempt",
+        "digest",
+        "id",
+        "info",
+        "model",
+        "record",
+        "sealed",
+        "seed",
+        "server",
+        "servers",
+        "start",
+    )
     server: Connection
     info: EnvironmentInfo
 
@@ -56,6 +74,7 @@ class Tether:
         self._id_field = field(calls.StepRequest.SESSION_ID_FIELD_NUMBER, self.id.encode())
         self.seed: int | None = None
         self._version = 0
+        self._asked = False
         self.attempt = attempt
         self.model = whole_text(model)
         self.record = record
@@ -73,23 +92,13 @@ class Tether:
 
     async def open(self) -> calls.ResetResponse:
         """Open the session on the least loaded server. However that fails, nothing stays open."""
-        tried: Connection | None = None
-
-        async def reset_on(server: Connection) -> calls.ResetResponse:
-            nonlocal tried
-            if tried and tried is not server:
-                self.attempt += 1  # If the other server did open it, this one replaces that.
-            self.server = tried = server
-            server.load += 1
-            return (await server.send(self._reset_call(self.start))).reset
-
         try:
-            opening = await self.servers.anywhere(reset_on)
+            opening = (await self.servers.anywhere(self._reset_on)).reset
         except BaseException as error:
             refused = isinstance(error, errors.StepwireError) and not isinstance(
                 error, errors.DeadlineExceededError | errors.UnavailableError
             )
-            if tried and not refused:
+            if self._asked and not refused:
                 self.servers.in_background(self.close(cancel=True))
             raise
         self.adopt(self.server, opening)
@@ -169,6 +178,13 @@ class Tether:
         # Its session_id has the same field number as a step's.
         request = self._id_field + _CANCEL[cancel] + _CLOSE_ATTEMPT[self.attempt]
         return field(calls.Call.CLOSE_FIELD_NUMBER, request)
+
+    def _reset_on(self, server: Connection) -> Awaitable[calls.Reply]:
+        if self._asked and self.server is not server:
+            self.attempt += 1  # If the other server did open it, this one replaces that.
+        self.server, self._asked = server, True
+        server.load += 1
+        return server.send(self._reset_call(self.start))
 
     def _reset_call(self, episode: Episode) -> bytes:
         request = calls.ResetRequest()  # Keywords take twice as long as these.
