@@ -1,6 +1,7 @@
 """The figures of `make bench` that need no peer: real work, many sessions, and start-up."""
 
 import asyncio
+import gc
 import random
 import subprocess
 import time
@@ -105,6 +106,7 @@ async def many_sessions(count, seconds):
     with ServerProcess() as server:
         async with AsyncClient(server.address) as client:
             few = await open_more(1024)
+            gc.collect()  # The set-up's garbage is not timed. The collector stays on.
             before = cpu_seconds(server)
             few_rate = await rate(few)
             spent = {part: now - before[part] for part, now in cpu_seconds(server).items()}
@@ -112,6 +114,7 @@ async def many_sessions(count, seconds):
             empty = server.memory_bytes()
             many = await open_more(count)
             each = (server.memory_bytes() - empty) / count
+            gc.collect()
             many_rate = await rate(many)
     return {
         **{f"CPU for a step, {p}, µs": 1e6 * s / (few_rate * seconds) for p, s in spent.items()},
@@ -160,6 +163,7 @@ async def thinking_sessions(scripts, count, stagger, think=5.0, window=10.0):
         async with AsyncClient(server.address, retry_for=0) as client, asyncio.TaskGroup() as group:
             players = [group.create_task(play(scripts[n % len(scripts)])) for n in range(count)]
             await all_open.wait()
+            gc.collect()
             await asyncio.sleep(2 * think)  # By now every player has stepped.
             latencies.clear()
             await asyncio.sleep(window)
