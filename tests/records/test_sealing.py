@@ -83,18 +83,20 @@ def probes(run_id, session_ids, seed):
     }
 
 
-async def everything_sent_back(channel, method, fields, token):
+def everything_sent_back(address, method, fields, token):
     """The status of one call, and each byte of its replies, its details and its trailers."""
     request = message_factory.GetMessageClass(method.input_type)(**fields).SerializeToString()
-    rpc = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(
-        iter([request]), metadata=[("authorization", f"Bearer {token}")], timeout=60
-    )
     received = []
-    try:
-        received += [reply async for reply in rpc]
-    except grpc.aio.AioRpcError as failure:
-        received += [failure.details().encode(), *(v for _, v in failure.trailing_metadata())]
-    return await rpc.code(), b"".join(received)
+    # Not grpc.aio: when a refusal overtakes its write, it reports INTERNAL in place of the status.
+    with grpc.insecure_channel(address) as channel:
+        rpc = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(
+            iter([request]), metadata=[("authorization", f"Bearer {token}")], timeout=60
+        )
+        try:
+            received.extend(rpc)
+        except grpc.RpcError:
+            received += [rpc.details().encode(), *(value for _, value in rpc.trailing_metadata())]
+        return rpc.code(), b"".join(received)
 
 
 def leaks(received, seed):
@@ -110,7 +112,6 @@ async def test_no_rpc_tells_any_token_anything_of_an_open_case(guarded, operator
     async with (
         sealed_run(guarded, "vault", 1, config=config) as (run_id, player),
         sealed_run(guarded) as (_, rival),
-        grpc.aio.insecure_channel(guarded.address) as channel,
     ):
         await AsyncEvaluations(operator).run(run_id)
         case = await player.reset("vault")
@@ -128,8 +129,8 @@ async def test_no_rpc_tells_any_token_anything_of_an_open_case(guarded, operator
                 if name == "CloseRun" and token in (OPERATOR, player.token):
                     continue
                 for fields in tries:
-                    code, received = await everything_sent_back(
-                        channel, METHODS[name], fields, token
+                    code, received = everything_sent_back(
+                        guarded.address, METHODS[name], fields, token
                     )
                     assert not leaks(received, seed), (name, token, fields)
                     if token == "wrong":
@@ -144,7 +145,9 @@ async def test_no_rpc_tells_any_token_anything_of_an_open_case(guarded, operator
         result = (await AsyncEvaluations(player).close_run()).analysis.data["results"][0]
         assert (result["finished"], result["steps"]) == (True, 3)
         by_session = {"session_id": f"{run_id}/1"}
-        _, record = await everything_sent_back(channel, METHODS["GetRecord"], by_session, OPERATOR)
+        _, record = everything_sent_back(
+            guarded.address, METHODS["GetRecord"], by_session, OPERATOR
+        )
         assert len(leaks(record, seed)) > 6
 
 
